@@ -1,0 +1,142 @@
+// Package pinned is the process-wide registry of pinmem's buffers. The engine
+// uses it to keep a buffer from being freed under an op, and to learn when
+// memory that it registered with a ring or a device goes away.
+package pinned
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+)
+
+// Addr returns the address of p's first byte, for comparing and aligning.
+func Addr(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
+
+// A Region is one mapping. Its identity, never its address, says whether a
+// registration still applies: a later mapping can land at the same address.
+// It is safe for concurrent use.
+type Region struct {
+	Mem []byte
+
+	mu       sync.Mutex
+	attached map[any]func()
+}
+
+// Attach calls attach the first time that it sees key, and keeps the function
+// that attach returns for Detach. The caller must hold a lease in r.
+func (r *Region) Attach(key any, attach func() (detach func())) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, ok := r.attached[key]; ok {
+		return
+	}
+	if r.attached == nil {
+		r.attached = make(map[any]func())
+	}
+	r.attached[key] = attach()
+}
+
+// Forget drops key without calling its function, for an owner that has ended.
+func (r *Region) Forget(key any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.attached, key)
+}
+
+// Detach undoes every attachment. It comes before the memory is unmapped.
+func (r *Region) Detach() {
+	r.mu.Lock()
+	attached := r.attached
+	r.attached = nil
+	r.mu.Unlock()
+	for _, detach := range attached {
+		if detach != nil {
+			detach()
+		}
+	}
+}
+
+// A Lease is the part of a Region that one live buffer covers. It is safe for
+// concurrent use.
+type Lease struct {
+	Region *Region
+	mem    []byte
+	users  atomic.Int64
+}
+
+var (
+	mu     sync.RWMutex
+	leases []*Lease // disjoint, by address
+)
+
+func search(addr uintptr) (int, bool) {
+	return slices.BinarySearchFunc(leases, addr, func(l *Lease, a uintptr) int {
+		return cmp.Compare(Addr(l.mem), a)
+	})
+}
+
+// Add records mem, a non-empty part of r, as a live buffer.
+func Add(r *Region, mem []byte) *Lease {
+	l := &Lease{Region: r, mem: mem}
+	mu.Lock()
+	defer mu.Unlock()
+	i, _ := search(Addr(mem))
+	leases = slices.Insert(leases, i, l)
+	return l
+}
+
+// Remove ends the lease, or reports false if it is in use.
+func (l *Lease) Remove() bool {
+	mu.Lock()
+	defer mu.Unlock()
+	if l.users.Load() > 0 {
+		return false
+	}
+	i, _ := search(Addr(l.mem))
+	leases = slices.Delete(leases, i, i+1)
+	return true
+}
+
+func find(p []byte) *Lease {
+	addr := Addr(p)
+	i, exact := search(addr)
+	if !exact {
+		i--
+	}
+	if i < 0 {
+		return nil
+	}
+	l := leases[i]
+	if end := Addr(l.mem) + uintptr(len(l.mem)); addr >= end || addr+uintptr(len(p)) > end {
+		return nil
+	}
+	return l
+}
+
+// Contains reports whether p lies inside one live buffer.
+func Contains(p []byte) bool {
+	mu.RLock()
+	defer mu.RUnlock()
+	return find(p) != nil
+}
+
+// Acquire marks the buffer that holds p as in use until Release. It returns
+// nil for ordinary memory.
+func Acquire(p []byte) *Lease {
+	mu.RLock()
+	defer mu.RUnlock()
+	l := find(p)
+	if l != nil {
+		l.users.Add(1)
+	}
+	return l
+}
+
+// Release undoes one Acquire. It accepts a nil Lease.
+func (l *Lease) Release() {
+	if l != nil {
+		l.users.Add(-1)
+	}
+}

@@ -1,0 +1,139 @@
+package sysio
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Supported returns nil on systems where this package works.
+func Supported() error { return nil }
+
+// Flags of open that package os does not name.
+const (
+	Direct  = unix.O_DIRECT
+	Unnamed = unix.O_TMPFILE
+)
+
+// maxInterrupts bounds the repeats of a call that signals keep interrupting.
+const maxInterrupts = 1000
+
+func uninterrupted(call func() error) (err error) {
+	for range maxInterrupts {
+		if err = call(); !errors.Is(err, unix.EINTR) {
+			break
+		}
+	}
+	return err
+}
+
+// Open opens name without waiting for the other end of a FIFO. SetDirect must
+// follow, which makes the descriptor a blocking one.
+func Open(name string, flag int, perm fs.FileMode) (fd int, err error) {
+	err = uninterrupted(func() error {
+		fd, err = unix.Open(name, flag|unix.O_CLOEXEC|unix.O_NONBLOCK, uint32(perm.Perm()))
+		return err
+	})
+	return fd, err
+}
+
+// PathOf returns a path that leads to fd's file, even if it has no name.
+func PathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// Flags returns the flags that fd was opened with.
+func Flags(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0) }
+
+// SetDirect switches direct I/O on or off.
+func SetDirect(fd int, on bool) error {
+	flag := 0
+	if on {
+		flag = unix.O_DIRECT
+	}
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flag)
+	return err
+}
+
+// Dup returns a second descriptor that shares fd's flags.
+func Dup(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }
+
+// Close closes fd.
+func Close(fd int) error { return unix.Close(fd) }
+
+// Stat describes fd, and refuses what cannot be read and written at offsets.
+func Stat(fd int) (FileInfo, error) {
+	var x unix.Statx_t
+	err := uninterrupted(func() error {
+		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_SIZE|unix.STATX_DIOALIGN, &x)
+	})
+	if err != nil { // old kernels and seccomp filters lack statx
+		var st unix.Stat_t
+		if err := unix.Fstat(fd, &st); err != nil {
+			return FileInfo{}, err
+		}
+		x = unix.Statx_t{
+			Mode: uint16(st.Mode), Ino: st.Ino, Size: uint64(st.Size), Blksize: uint32(st.Blksize),
+			Dev_major: unix.Major(st.Dev), Dev_minor: unix.Minor(st.Dev),
+		}
+	}
+	info := FileInfo{
+		ID:        FileID{unix.Mkdev(x.Dev_major, x.Dev_minor), x.Ino},
+		Size:      int64(x.Size),
+		BlockSize: int(x.Blksize),
+	}
+	switch x.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		info.Regular = true
+	case unix.S_IFDIR:
+		return info, unix.EISDIR
+	default:
+		if info.Size, err = unix.Seek(fd, 0, io.SeekEnd); err != nil {
+			return info, fmt.Errorf("not a regular file or a disk: %w", err)
+		}
+	}
+	if x.Mask&unix.STATX_DIOALIGN != 0 {
+		info.MemoryAlign, info.OffsetAlign = int(x.Dio_mem_align), int(x.Dio_offset_align)
+		if info.OffsetAlign == 0 {
+			info.NoDirect = "the filesystem reports no direct I/O for this file"
+		}
+	} else if st := new(unix.Statfs_t); info.Regular && unix.Fstatfs(fd, st) == nil && st.Type == unix.TMPFS_MAGIC {
+		info.NoDirect = "tmpfs keeps its files in memory" // though it accepts the flag
+	}
+	return info, nil
+}
+
+// Transfer is one pread, pwrite, preadv or pwritev.
+func Transfer(fd int, write bool, bufs [][]byte, off int64) (int, error) {
+	switch {
+	case len(bufs) == 1 && write:
+		return unix.Pwrite(fd, bufs[0], off)
+	case len(bufs) == 1:
+		return unix.Pread(fd, bufs[0], off)
+	case write:
+		return unix.Pwritev(fd, bufs, off)
+	default:
+		return unix.Preadv(fd, bufs, off)
+	}
+}
+
+// Sync makes fd's data, and what is needed to read it back, durable.
+func Sync(fd int) error { return uninterrupted(func() error { return unix.Fdatasync(fd) }) }
+
+// Truncate sets the file's length.
+func Truncate(fd int, size int64) error {
+	return uninterrupted(func() error { return unix.Ftruncate(fd, size) })
+}
+
+// Allocate reserves disk space for a range and extends the file to cover it.
+func Allocate(fd int, off, n int64) error {
+	return uninterrupted(func() error { return unix.Fallocate(fd, 0, off, n) })
+}
+
+// BeyondSizeLimit reports whether RLIMIT_FSIZE forbids a file of that size.
+func BeyondSizeLimit(size int64) bool {
+	var lim unix.Rlimit
+	return unix.Getrlimit(unix.RLIMIT_FSIZE, &lim) == nil && uint64(size) > lim.Cur
+}

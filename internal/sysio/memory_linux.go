@@ -1,0 +1,66 @@
+package sysio
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Map returns n bytes of zeroed memory, a whole number of pages, on huge pages
+// where possible.
+func Map(n int) ([]byte, error) {
+	// The kernel uses huge pages only for aligned runs, so map extra and trim.
+	slack := 0
+	if n >= HugePage {
+		slack = HugePage
+	}
+	ptr, err := unix.MmapPtr(-1, 0, nil, uintptr(n+slack), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	mem := unsafe.Slice((*byte)(ptr), n+slack)
+	if slack > 0 {
+		skip := int(-uintptr(ptr) % HugePage)
+		// A failed trim wastes address space and nothing else.
+		_, _ = Unmap(mem[:skip]), Unmap(mem[skip+n:])
+		mem = mem[skip : skip+n : skip+n]
+		_ = unix.Madvise(mem, unix.MADV_HUGEPAGE) // fails where the kernel has none
+	}
+	// A fork during direct I/O could leave the data in the child's copy.
+	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
+		_ = Unmap(mem)
+		return nil, os.NewSyscallError("madvise", err)
+	}
+	return mem, nil
+}
+
+// Unmap releases memory from Map.
+func Unmap(mem []byte) error {
+	if len(mem) == 0 {
+		return nil
+	}
+	return os.NewSyscallError("munmap", unix.MunmapPtr(unsafe.Pointer(&mem[0]), uintptr(len(mem))))
+}
+
+// LockMemory faults mem in and locks it in RAM. If it cannot be locked, it is
+// still faulted in, so that the first I/O does not pay for that.
+func LockMemory(mem []byte) error {
+	err := unix.Mlock(mem)
+	if err == nil {
+		return nil
+	}
+	_ = unix.Madvise(mem, unix.MADV_POPULATE_WRITE) // Linux 5.14; else pages come on first use
+	return fmt.Errorf("mlock of %d bytes: %w%s", len(mem), err, MemlockHint())
+}
+
+// MemlockHint names the locked-memory limit, to follow an error that it may
+// have caused. It is empty if there is no limit.
+func MemlockHint() string {
+	var lim unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &lim) != nil || lim.Cur == unix.RLIM_INFINITY {
+		return ""
+	}
+	return fmt.Sprintf(" (RLIMIT_MEMLOCK is %d KiB; raise it with ulimit -l)", lim.Cur>>10)
+}

@@ -1,0 +1,22 @@
+// Package sysio holds the file and memory system calls of the library, with
+// no policy in them. Off Linux each one fails with errors.ErrUnsupported.
+package sysio
+
+// HugePage is the size of a transparent huge page on 4 KiB base pages.
+const HugePage = 2 << 20
+
+// A FileID names a file, whichever path or descriptor leads to it.
+type FileID struct{ Device, Inode uint64 }
+
+// FileInfo is what the engine needs to know about an open file.
+type FileInfo struct {
+	ID        FileID
+	Size      int64
+	Regular   bool
+	BlockSize int // the filesystem's unit of caching and allocation
+
+	// What direct I/O requires; zero if the kernel does not say.
+	MemoryAlign, OffsetAlign int
+	// Why direct I/O is known not to work on this file, or "".
+	NoDirect string
+}

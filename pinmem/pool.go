@@ -1,0 +1,181 @@
+package pinmem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// ErrTooLarge is returned for a request above a Pool's limit.
+var ErrTooLarge = errors.New("pinmem: request is larger than the pool")
+
+var errPoolClosed = fmt.Errorf("pinmem: pool: %w", fs.ErrClosed)
+
+// Small buffers share slabs of about this size, so that they too sit on huge
+// pages and cost one registration between them.
+const slabSize = 2 * sysio.HugePage
+
+// A Pool lends buffers of any size within a limit. It maps memory only as it
+// is needed, and keeps it for reuse.
+//
+// The caller owns a buffer until it calls the buffer's Free. A reused buffer
+// holds its old contents. A Pool is safe for concurrent use.
+type Pool struct {
+	limit int64
+	turn  chan struct{} // held by the oldest waiter, so small requests cannot starve a large one
+	freed chan struct{}
+	done  chan struct{}
+
+	mu     sync.Mutex
+	slabs  []*slab
+	mapped int64
+	closed bool
+}
+
+// NewPool returns a pool that maps at most limit bytes. The limit and each
+// request count as whole pages.
+func NewPool(limit int64) *Pool {
+	return &Pool{
+		limit: extent.RoundUp(min(max(limit, 0), maxSize), int64(pageSize)),
+		turn:  make(chan struct{}, 1),
+		freed: make(chan struct{}, 1),
+		done:  make(chan struct{}),
+	}
+}
+
+// Get returns a page-aligned buffer of size bytes, and waits for room until
+// ctx ends or the pool closes. A size that could never fit fails at once with
+// ErrTooLarge.
+func (p *Pool) Get(ctx context.Context, size int) (*Buffer, error) {
+	if err := errors.Join(p.check(size), ctx.Err()); err != nil {
+		return nil, err
+	}
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-p.done:
+		return nil, errPoolClosed
+	}
+	for {
+		if b, err := p.TryGet(size); b != nil || err != nil {
+			return b, err
+		}
+		select {
+		case <-p.freed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-p.done:
+		}
+	}
+}
+
+// TryGet is Get without the wait: it returns nil, nil if there is no room now.
+func (p *Pool) TryGet(size int) (*Buffer, error) {
+	if err := p.check(size); err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, errPoolClosed
+	}
+	if size == 0 {
+		return new(Buffer), nil
+	}
+	need := int64(extent.RoundUp(size, pageSize))
+	for _, s := range p.slabs {
+		if off, ok := s.free.Take(need); ok {
+			return s.buffer(int(off), size, p), nil
+		}
+	}
+	if p.mapped+need > p.limit {
+		if p.mapped-p.idleBytes()+need > p.limit {
+			return nil, nil
+		}
+		if err := p.unmapIdle(p.limit - need); err != nil {
+			return nil, err
+		}
+	}
+	// A whole number of such requests, so that equal buffers waste nothing.
+	n := max(min(slabSize, p.limit-p.mapped)/need, 1) * need
+	s, err := newSlab(int(n))
+	if err != nil {
+		return nil, err
+	}
+	s.free.Add(need, n-need)
+	p.slabs = append(p.slabs, s)
+	p.mapped += n
+	return s.buffer(0, size, p), nil
+}
+
+// Close fails all waiting and later requests and unmaps the idle memory.
+// Buffers still lent out stay valid, and are unmapped when they are freed.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.done == nil {
+		return nil
+	}
+	p.closed = true
+	close(p.done)
+	return p.unmapIdle(0)
+}
+
+func (p *Pool) check(size int) error {
+	switch {
+	case p.done == nil:
+		return errors.New("pinmem: Pool was not made by NewPool")
+	case size < 0:
+		return fmt.Errorf("pinmem: negative size %d", size)
+	case int64(size) > p.limit:
+		return fmt.Errorf("%w: %d bytes, limit %d", ErrTooLarge, size, p.limit)
+	}
+	return nil
+}
+
+func (p *Pool) put(s *slab, mem []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.free.Add(int64(pinned.Addr(mem)-pinned.Addr(s.Mem)), int64(extent.RoundUp(len(mem), pageSize)))
+	if p.closed {
+		return p.unmapIdle(0)
+	}
+	select {
+	case p.freed <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+func (s *slab) idle() bool { return s.free.Total() == int64(len(s.Mem)) }
+
+func (p *Pool) idleBytes() (n int64) {
+	for _, s := range p.slabs {
+		if s.idle() {
+			n += int64(len(s.Mem))
+		}
+	}
+	return n
+}
+
+// unmapIdle gives back unused slabs until at most target bytes are mapped.
+func (p *Pool) unmapIdle(target int64) (err error) {
+	p.slabs = slices.DeleteFunc(p.slabs, func(s *slab) bool {
+		if p.mapped <= target || !s.idle() {
+			return false
+		}
+		p.mapped -= int64(len(s.Mem))
+		err = errors.Join(err, s.unmap())
+		return true
+	})
+	return err
+}
