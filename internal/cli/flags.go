@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/nvmeaio/nvmeaio/internal/size"
+)
+
+// SizeVar defines a flag for a positive size such as 64K or 1.5G.
+// *p keeps its value when the flag is absent, so zero can stand for "not given".
+func SizeVar[T int | int64](flags *pflag.FlagSet, p *T, name, usage string) {
+	flags.Var(positive[T]{p, "size", size.Parse}, name, usage)
+}
+
+// CountVar is SizeVar for a positive whole number.
+func CountVar(flags *pflag.FlagSet, p *int, name, usage string) {
+	flags.Var(positive[int]{p, "n", parseCount}, name, usage)
+}
+
+func parseCount(s string) (int64, error) {
+	n, err := strconv.ParseInt(s, 10, 64)
+	if errors.Is(err, strconv.ErrSyntax) {
+		return 0, errors.New("not a whole number")
+	} else if err != nil {
+		return 0, errors.New("out of range")
+	}
+	return n, nil
+}
+
+type positive[T int | int64] struct {
+	p     *T
+	kind  string
+	parse func(string) (int64, error)
+}
+
+func (v positive[T]) Type() string   { return v.kind }
+func (v positive[T]) String() string { return strconv.FormatInt(int64(*v.p), 10) }
+
+func (v positive[T]) Set(s string) error {
+	n, err := v.parse(s)
+	switch {
+	case err != nil:
+		return err
+	case n < 1:
+		return errors.New("must be at least 1")
+	case n > math.MaxInt:
+		return errors.New("out of range")
+	}
+	*v.p = T(n)
+	return nil
+}
+
+// acceptBothSpellings makes --queue-depth and --queue_depth one flag. Help shows it as it was declared.
+func acceptBothSpellings(root *cobra.Command) {
+	fold := func(name string) string { return strings.ReplaceAll(name, "_", "-") }
+	declared := map[string]string{}
+	note := func(f *pflag.Flag) { declared[fold(f.Name)] = f.Name }
+	walk(root, func(c *cobra.Command) {
+		c.Flags().VisitAll(note)
+		c.PersistentFlags().VisitAll(note)
+	})
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		if known, ok := declared[fold(name)]; ok {
+			name = known
+		}
+		return pflag.NormalizedName(name)
+	})
+}

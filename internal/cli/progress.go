@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+const barSteps = 1000
+
+// A Bar shows progress on a terminal, and nothing anywhere else.
+// It is safe for concurrent use.
+type Bar struct {
+	bar *progressbar.ProgressBar // nil off a terminal
+}
+
+// NewBar returns a bar that draws on w, from the first Set on.
+func NewBar(w io.Writer) *Bar {
+	f, ok := w.(*os.File)
+	if !ok || !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
+		return &Bar{}
+	}
+	return &Bar{progressbar.NewOptions(barSteps,
+		progressbar.OptionSetWriter(w),
+		progressbar.OptionSetWidth(30),
+		progressbar.OptionSetPredictTime(false),
+		progressbar.OptionSetElapsedTime(false),
+		progressbar.OptionShowDescriptionAtLineEnd(),
+		progressbar.OptionThrottle(50*time.Millisecond),
+	)}
+}
+
+// Set names the current step and says how much of the whole, from 0 to 1, is done.
+func (b *Bar) Set(step string, done float64) {
+	if b.bar == nil {
+		return
+	}
+	b.bar.Describe(step)
+	// A full bar would stop redrawing. A bar that cannot be drawn is no reason to stop the work.
+	_ = b.bar.Set(min(max(int(done*barSteps), 0), barSteps-1))
+}
+
+// Clear wipes the bar's line, so that other output can follow.
+func (b *Bar) Clear() {
+	if b.bar != nil {
+		_ = b.bar.Clear()
+	}
+}
