@@ -1,0 +1,98 @@
+package bench
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Comparison is the result of [Compare]. Its Setup is that of the engine with the zero Config.
+type Comparison struct {
+	Setup
+	Rounds int         `json:"rounds"`
+	Rows   []RowResult `json:"rows"`
+}
+
+// A RowResult is the outcome of one piece of work.
+type RowResult struct {
+	Name   string  `json:"name"`
+	About  string  `json:"about"`
+	Checks []Check `json:"checks"`
+	// Skipped says why the row, or one of its peers, could not run on this machine.
+	Skipped []string `json:"skipped,omitempty"`
+}
+
+// A Check is one metric of one row, held against a peer, a target or both.
+type Check struct {
+	Metric string  `json:"metric"`
+	Unit   string  `json:"unit"`
+	Ours   float64 `json:"ours"` // the median over the rounds, in Unit
+	Peer   string  `json:"peer,omitempty"`
+	Theirs float64 `json:"theirs,omitempty"` // the same for the peer
+
+	// Values has an entry per round: our figure divided by the peer's, or without a peer our figure.
+	Values []float64 `json:"values"`
+	// Median is the median of Values. The target applies to it.
+	Median float64 `json:"median"`
+
+	// All three are nil where there is no target.
+	AtLeast *float64 `json:"at_least,omitempty"`
+	AtMost  *float64 `json:"at_most,omitempty"`
+	Met     *bool    `json:"met,omitempty"`
+}
+
+// String returns the comparison as a table for people.
+func (c *Comparison) String() string {
+	var b strings.Builder
+	if c.Backend != "" { // no row got as far as an engine otherwise
+		c.describe(&b)
+		b.WriteString("\n")
+	}
+	lines := [][]string{{"row", "metric", "ours", "peer", "theirs", "ratio", "spread", "target", ""}}
+	var skipped []string
+	var met, targets int
+	for _, row := range c.Rows {
+		for _, check := range row.Checks {
+			lines = append(lines, check.cells(row.Name))
+			if check.Met != nil {
+				targets++
+				if *check.Met {
+					met++
+				}
+			}
+		}
+		for _, why := range row.Skipped {
+			skipped = append(skipped, fmt.Sprintf("skipped in %s: %s\n", row.Name, why))
+		}
+	}
+	if len(lines) > 1 {
+		table(&b, lines)
+		b.WriteString("\n")
+	}
+	b.WriteString(strings.Join(skipped, ""))
+	fmt.Fprintf(&b, "%d of %s met, by the median of %s\n", met, plural(targets, "target"), plural(c.Rounds, "round"))
+	return b.String()
+}
+
+func (c Check) cells(row string) []string {
+	theirs, ratio, times := "", "", ""
+	if c.Peer != "" {
+		theirs, ratio, times = figure(c.Theirs), figure(c.Median)+"x", "x"
+	}
+	var spread, target, verdict string
+	if len(c.Values) > 0 {
+		spread = figure(slices.Min(c.Values)) + "-" + figure(slices.Max(c.Values))
+	}
+	if c.AtLeast != nil {
+		target = fmt.Sprintf(">= %g%s", *c.AtLeast, times)
+	} else if c.AtMost != nil {
+		target = fmt.Sprintf("<= %g%s", *c.AtMost, times)
+	}
+	if c.Met != nil {
+		verdict = "MISSED"
+		if *c.Met {
+			verdict = "met"
+		}
+	}
+	return []string{row, c.Metric + " " + c.Unit, figure(c.Ours), c.Peer, theirs, ratio, spread, target, verdict}
+}

@@ -1,0 +1,140 @@
+package bench
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// A fioJob is one fio configuration. Its queue is as deep as that of the fixture's engine.
+type fioJob struct {
+	engine    string // io_uring, always with fixed buffers and files, or libaio
+	rw        string // read, write or randread
+	block     int
+	bytes     int64 // per pass
+	hugePages bool
+}
+
+func (j fioJob) name() string {
+	if j.hugePages {
+		return "fio " + j.engine + ", huge pages"
+	}
+	return "fio " + j.engine
+}
+
+// args switches off what fio would do beside the I/O, and lets it batch its system calls as we do.
+func (j fioJob) args(fileSize int64, depth int, passes int64) []string {
+	args := []string{
+		"--output-format=json", "--eta=never", "--name=peer", "--thread",
+		"--filename=" + sysio.PathOf(3), "--allow_file_create=0", "--overwrite=1", "--direct=1",
+		"--ioengine=" + j.engine, "--rw=" + j.rw, fmt.Sprint("--bs=", j.block),
+		fmt.Sprint("--size=", fileSize), fmt.Sprint("--io_size=", j.bytes*passes),
+		fmt.Sprint("--iodepth=", depth), fmt.Sprint("--iodepth_batch_submit=", depth),
+		"--iodepth_batch_complete_min=1", fmt.Sprint("--iodepth_batch_complete_max=", depth),
+		"--gtod_reduce=1", "--disk_util=0", "--scramble_buffers=0", "--randrepeat=0", "--clocksource=clock_gettime",
+	}
+	if j.engine == "io_uring" {
+		args = append(args, "--fixedbufs=1", "--registerfiles=1")
+	}
+	return args
+}
+
+// fio is a side that runs the job on the fixture's file. If fio cannot run it here, the side is skipped.
+func (f fixture) fio(job fioJob) side {
+	program, err := exec.LookPath("fio")
+	if err != nil {
+		return unavailable(job.name(), "fio is not installed")
+	}
+	if !f.file.Mode().Direct {
+		return unavailable(job.name(), "the folder has no direct I/O")
+	}
+	passes, warm := int64(1), false
+	run := func() (sample, error) {
+		s, err := f.runFio(program, job, passes)
+		// A short sample lengthens the next one. Repeating it instead would throw away fio's best runs.
+		if err == nil && s.elapsed < f.minSample {
+			passes = int64(math.Ceil(float64(passes) * 1.2 * float64(f.minSample) / float64(s.elapsed)))
+		}
+		return s, err
+	}
+	return side{name: job.name(), run: func() (sample, error) {
+		s, err := run()
+		if !warm && err == nil && s.elapsed < f.minSample/4 {
+			s, err = run() // the first estimate rested on a few whole milliseconds
+		}
+		if !warm && err != nil && f.ctx.Err() == nil {
+			return s, skip(err.Error())
+		}
+		warm = true
+		return s, err
+	}}
+}
+
+func (f fixture) runFio(program string, job fioJob, passes int64) (sample, error) {
+	config := f.engine.Config()
+	cmd := exec.CommandContext(f.ctx, program, job.args(f.size, config.QueueDepth*config.Parallelism, passes)...)
+	cmd.ExtraFiles = []*os.File{f.raw} // descriptor 3
+	ownProcessGroup(cmd)
+	if job.hugePages {
+		// fio's own huge page options need a reserved pool; this makes its malloc ask for transparent ones.
+		cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+	}
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); f.ctx.Err() != nil {
+		return sample{}, f.ctx.Err()
+	} else if err != nil {
+		before, _, _ := strings.Cut(stdout.String(), "{")
+		why, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+before), "\n")
+		return sample{}, fmt.Errorf("fio failed (%w): %s", err, why)
+	}
+	s, err := parseFio(stdout.Bytes())
+	if want := job.bytes * passes; err == nil && s.bytes != want {
+		err = fmt.Errorf("fio moved %d bytes instead of %d", s.bytes, want)
+	}
+	return s, err
+}
+
+// parseFio takes the time and CPU that fio reports for its job, which leave out its start-up.
+func parseFio(output []byte) (sample, error) {
+	type moved struct {
+		Bytes int64 `json:"io_bytes"`
+		Ops   int64 `json:"total_ios"`
+	}
+	var report struct {
+		Jobs []struct {
+			Error         int
+			Read, Write   moved
+			Milliseconds  int64   `json:"job_runtime"`
+			UserPercent   float64 `json:"usr_cpu"`
+			SystemPercent float64 `json:"sys_cpu"`
+		}
+	}
+	// Warnings may stand before and after the JSON.
+	output = output[max(bytes.IndexByte(output, '{'), 0):]
+	if err := json.NewDecoder(bytes.NewReader(output)).Decode(&report); err != nil {
+		return sample{}, fmt.Errorf("reading fio's report: %w", err)
+	}
+	if len(report.Jobs) != 1 {
+		return sample{}, errors.New("fio's report does not hold one job")
+	}
+	job := report.Jobs[0]
+	if job.Error != 0 {
+		return sample{}, fmt.Errorf("fio reports error %d", job.Error)
+	}
+	elapsed := time.Duration(max(job.Milliseconds, 1)) * time.Millisecond
+	return sample{
+		elapsed: elapsed,
+		cpu:     time.Duration(float64(elapsed) * (job.UserPercent + job.SystemPercent) / 100),
+		bytes:   job.Read.Bytes + job.Write.Bytes,
+		ops:     job.Read.Ops + job.Write.Ops,
+	}, nil
+}

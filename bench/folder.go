@@ -1,0 +1,69 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/nvmeaio/nvmeaio/internal/size"
+)
+
+// A folder is the place under test.
+type folder struct {
+	path       string
+	filesystem string
+	free       int64 // math.MaxInt64 where the filesystem has no size
+}
+
+// openFolder looks at path; "" is the current folder.
+func openFolder(path string) (folder, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return folder{}, err
+	}
+	info, err := os.Stat(abs)
+	if err != nil {
+		return folder{}, fmt.Errorf("folder %s: %w", abs, pathless(err))
+	}
+	if !info.IsDir() {
+		return folder{}, fmt.Errorf("%s is not a folder", abs)
+	}
+	d := folder{path: abs}
+	d.filesystem, d.free, err = statFilesystem(abs)
+	return d, err
+}
+
+// require refuses work that needs the given number of files of n bytes and would not fit.
+func (d folder) require(files int, n int64) error {
+	if n <= d.free/int64(files) {
+		return nil
+	}
+	need := size.Format(n)
+	if files > 1 {
+		need = fmt.Sprintf("%d files of %s", files, need)
+	}
+	return fmt.Errorf("not enough free space in %s: the run needs %s, and %s is free", d.path, need, size.Format(d.free))
+}
+
+// create returns a new file that has no name any more: the kernel frees it
+// with its last descriptor, however the process ends.
+func (d folder) create() (*os.File, error) {
+	f, err := os.CreateTemp(d.path, "aiobench-*.tmp")
+	if err != nil {
+		return nil, fmt.Errorf("cannot create a file in %s: %w", d.path, pathless(err))
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// pathless strips the operation and path from an error whose context is given anew.
+func pathless(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return e.Err
+	}
+	return err
+}

@@ -1,0 +1,147 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+)
+
+// Setup says what was measured: the values really in use, not those asked for.
+type Setup struct {
+	Folder      string      `json:"folder"`
+	Filesystem  string      `json:"filesystem"`
+	Size        int64       `json:"io_size"`
+	Backend     aio.Backend `json:"backend"`
+	Direct      bool        `json:"direct"` // O_DIRECT, as opposed to buffered I/O
+	BlockSize   int         `json:"block_size"`
+	QueueDepth  int         `json:"queue_depth"`
+	Parallelism int         `json:"io_parallel"`
+	// Notes name each way in which the machine held the engine back, and why.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// newSetup is called after some I/O, which is when an engine learns what it cannot have.
+func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *pinmem.Buffer) Setup {
+	config, status, mode := engine.Config(), engine.Status(), file.Mode()
+	s := Setup{
+		Folder: dir.path, Filesystem: dir.filesystem, Size: n,
+		Backend: status.Backend, Direct: mode.Direct,
+		BlockSize: config.BlockSize, QueueDepth: config.QueueDepth, Parallelism: config.Parallelism,
+	}
+	note := func(applies bool, what, why string) {
+		if applies && why != "" {
+			s.Notes = append(s.Notes, what+": "+why)
+		}
+	}
+	note(status.Backend != aio.IOURing, "io_uring is not in use", status.BackendReason)
+	note(!mode.Direct, "I/O is buffered", mode.Reason)
+	note(!buffer.Locked(), "the buffer is not locked in memory", fmt.Sprint(pinmem.ReadStats().LockErr))
+	note(status.Backend == aio.IOURing, "the buffer is not registered with the ring", status.UnregisteredReason)
+	note(dir.filesystem == "tmpfs" || dir.filesystem == "ramfs", "no disk was measured", dir.filesystem+" keeps its files in memory")
+	return s
+}
+
+func (s Setup) describe(b *strings.Builder) {
+	mode := "buffered"
+	if s.Direct {
+		mode = "direct"
+	}
+	fmt.Fprintf(b, "backend  %s, %s I/O\n", s.Backend, mode)
+	fmt.Fprintf(b, "folder   %s (%s)\n", s.Folder, s.Filesystem)
+	fmt.Fprintf(b, "work     %s in blocks of %s, queue depth %d, parallelism %d\n",
+		size.Format(s.Size), size.Format(int64(s.BlockSize)), s.QueueDepth, s.Parallelism)
+	for _, note := range s.Notes {
+		fmt.Fprintf(b, "note     %s\n", note)
+	}
+}
+
+// A Report is the result of [Run].
+type Report struct {
+	Setup
+	Loops    int       `json:"loops"`
+	Verified bool      `json:"verified"` // every byte read back as it was written
+	Write    Direction `json:"write"`
+	Read     Direction `json:"read"`
+}
+
+// A Direction sums up the timed reads, or the timed writes.
+// IOPS and latency are those of the requests that the kernel saw, a block each.
+type Direction struct {
+	Bytes            int64         `json:"bytes"`
+	Seconds          float64       `json:"seconds"`
+	BytesPerSecond   float64       `json:"bytes_per_second"`
+	IOPS             float64       `json:"iops"`
+	LatencyP50       time.Duration `json:"latency_p50_ns"`
+	LatencyP99       time.Duration `json:"latency_p99_ns"`
+	CPUSecondsPerGiB float64       `json:"cpu_seconds_per_gib"`
+}
+
+// String returns the report as a table for people.
+func (r *Report) String() string {
+	var b strings.Builder
+	r.describe(&b)
+	b.WriteString("\n")
+	table(&b, [][]string{
+		{"", "GiB/s", "IOPS", "p50 latency", "p99 latency", "CPU s/GiB"},
+		r.Write.cells("write"),
+		r.Read.cells("read"),
+	})
+	if r.Verified {
+		fmt.Fprintf(&b, "\nverified %s in %s\n", size.Format(r.Read.Bytes), plural(r.Loops, "loop"))
+	} else {
+		fmt.Fprintf(&b, "\nNOT VERIFIED: loop %d read back wrong data\n", r.Loops)
+	}
+	return b.String()
+}
+
+func (d Direction) cells(name string) []string {
+	return []string{
+		name, figure(d.BytesPerSecond / gib), figure(d.IOPS),
+		formatSeconds(d.LatencyP50.Seconds()), formatSeconds(d.LatencyP99.Seconds()), figure(d.CPUSecondsPerGiB),
+	}
+}
+
+// table writes lines of cells in aligned columns.
+func table(b *strings.Builder, lines [][]string) {
+	var aligned strings.Builder
+	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, cells := range lines {
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	_ = w.Flush() // a Builder takes everything
+	for line := range strings.Lines(aligned.String()) {
+		b.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+// figure prints three significant digits, and more rather than an exponent.
+func figure(v float64) string {
+	if v <= 0 {
+		return "0"
+	}
+	return strconv.FormatFloat(v, 'f', max(2-int(math.Floor(math.Log10(v))), 0), 64)
+}
+
+func formatSeconds(s float64) string {
+	switch {
+	case s < 1e-3:
+		return figure(s*1e6) + " µs"
+	case s < 1:
+		return figure(s*1e3) + " ms"
+	}
+	return figure(s) + " s"
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}

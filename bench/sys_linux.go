@@ -1,0 +1,95 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpuTime is the user and system time of all the process's threads, the kernel's io_uring workers among them.
+func cpuTime() time.Duration {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t) // fails only on a bad clock or address
+	return time.Duration(t.Nano())
+}
+
+func statFilesystem(path string) (name string, free int64, err error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(path, &fs); err != nil {
+		return "", 0, &os.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	free = math.MaxInt64
+	if unit := uint64(fs.Frsize); fs.Blocks > 0 && unit > 0 && fs.Bavail < math.MaxInt64/unit {
+		free = int64(fs.Bavail * unit)
+	}
+	if name = mountType(path); name == "" {
+		name = fmt.Sprintf("filesystem %#x", fs.Type)
+	}
+	return name, free, nil
+}
+
+// mountType asks the mount table, since statfs cannot tell ext2, ext3 and ext4 apart, nor one FUSE from another.
+func mountType(path string) string {
+	dir, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer dir.Close()
+	id := procValue(fmt.Sprintf("/proc/self/fdinfo/%d", dir.Fd()), "mnt_id:")
+	_, after, _ := strings.Cut(procValue("/proc/self/mountinfo", id+" "), " - ")
+	name, _, _ := strings.Cut(after, " ")
+	return name
+}
+
+// procValue returns the rest of the file's first line that starts with prefix, or "".
+func procValue(path, prefix string) string {
+	text, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(text)) {
+		if rest, ok := strings.CutPrefix(line, prefix); ok {
+			return strings.TrimSpace(rest)
+		}
+	}
+	return ""
+}
+
+// availableMemory is what the machine can spare, or the container's limit if that is less.
+func availableMemory() int64 {
+	available := int64(math.MaxInt64)
+	if n, err := strconv.ParseInt(strings.TrimSuffix(procValue("/proc/meminfo", "MemAvailable:"), " kB"), 10, 64); err == nil {
+		available = n * kib
+	}
+	for _, path := range []string{
+		"/sys/fs/cgroup" + procValue("/proc/self/cgroup", "0::") + "/memory.max",
+		"/sys/fs/cgroup/memory.max",
+		"/sys/fs/cgroup/memory/memory.limit_in_bytes",
+	} {
+		if n, err := strconv.ParseInt(procValue(path, ""), 10, 64); err == nil {
+			available = min(available, n)
+		}
+	}
+	return available
+}
+
+// dropCache evicts the file's clean pages, so that the next read comes from the disk.
+func dropCache(f *os.File) error {
+	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
+
+// pread fills p with the bare system call.
+func pread(fd uintptr, p []byte, off int64) error {
+	n, err := unix.Pread(int(fd), p, off)
+	if err == nil && n < len(p) {
+		return io.ErrUnexpectedEOF
+	}
+	return os.NewSyscallError("pread", err)
+}
+
+// ownProcessGroup keeps a Ctrl-C from reaching cmd, whose early end would look like a failure of its own.
+func ownProcessGroup(cmd *exec.Cmd) { cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true} }

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// Every run starts with statFilesystem, so the rest is never reached.
+var errNotLinux = fmt.Errorf("the benchmarks need Linux: %w", errors.ErrUnsupported)
+
+func statFilesystem(string) (string, int64, error) { return "", 0, errNotLinux }
+func cpuTime() time.Duration                       { return 0 }
+func availableMemory() int64                       { return 0 }
+func dropCache(*os.File) error                     { return errNotLinux }
+func pread(uintptr, []byte, int64) error           { return errNotLinux }
+func ownProcessGroup(*exec.Cmd)                    {}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/pprof"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/bench"
+	"github.com/nvmeaio/nvmeaio/internal/cli"
+)
+
+func compareCommand() *cobra.Command {
+	var opts bench.CompareOptions
+	var asJSON bool
+	var profile string
+	cmd := &cobra.Command{
+		Use:   "compare",
+		Short: "Hold the engine against fio, os.File and its speed targets",
+		Long: `compare runs the engine and its peers in alternating rounds on the same file.
+It prints each side's median, the median and the range of the per-round ratios, and the target.
+Peers that need fio are skipped with a note where it is not installed.
+
+Groups and their rows:
+` + bench.ListRows(),
+		Example: `  aiobench compare --folder /mnt/nvme
+  aiobench compare --rows read,overwrite --rounds 15
+  aiobench compare --rows adjacent-read --cpuprofile cpu.pprof`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if profile != "" {
+				stop, startErr := startProfile(profile)
+				if startErr != nil {
+					return fmt.Errorf("--cpuprofile: %w", startErr)
+				}
+				defer func() { err = errors.Join(err, stop(err == nil)) }()
+			}
+			bar := cli.NewBar(cmd.ErrOrStderr())
+			opts.Progress = bar.Set
+			comparison, err := bench.Compare(cmd.Context(), opts)
+			bar.Clear()
+			if comparison != nil {
+				err = errors.Join(err, show(cmd.OutOrStdout(), comparison, asJSON))
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&opts.Folder, "folder", "", "`folder` on the disk to measure (default: the current one)")
+	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file, a multiple of 1M (default 1G)")
+	cli.CountVar(flags, &opts.Rounds, "rounds", "samples of each side (default 7)")
+	flags.StringSliceVar(&opts.Rows, "rows", nil, "`names` of the rows or groups to run, with commas between (default: all)")
+	flags.BoolVar(&asJSON, "json", false, "print the comparison as JSON")
+	flags.StringVar(&profile, "cpuprofile", "", "write a CPU profile to this `file`, which must not exist yet")
+	return cmd
+}
+
+// startProfile profiles into a new file. stop removes it again unless it is to be kept.
+func startProfile(path string) (stop func(keep bool) error, err error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	if err := pprof.StartCPUProfile(f); err != nil {
+		return nil, errors.Join(err, f.Close(), os.Remove(path))
+	}
+	return func(keep bool) error {
+		pprof.StopCPUProfile()
+		if keep {
+			return f.Close()
+		}
+		return errors.Join(f.Close(), os.Remove(path))
+	}, nil
+}

@@ -1,0 +1,64 @@
+// Aiobench measures how fast nvmeaio moves data to and from a disk.
+// Run aiobench --help, or see docs/aiobench.md.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/bench"
+	"github.com/nvmeaio/nvmeaio/internal/cli"
+)
+
+func main() { os.Exit(cli.Run(rootCommand())) }
+
+func rootCommand() *cobra.Command {
+	var opts bench.Options
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "aiobench",
+		Short: "Measure a disk through the nvmeaio engine",
+		Long: `aiobench writes a temporary file, reads it back, checks every byte and prints the speeds.
+With no flags it measures the current folder within about 15 seconds.
+It touches no existing file and leaves nothing behind.
+
+Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled with - or _.`,
+		Example: `  aiobench --folder /mnt/nvme
+  aiobench --io_size 4G --block_size 256K --queue_depth 64 --loops 3
+  aiobench --backend pool --json`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			bar := cli.NewBar(cmd.ErrOrStderr())
+			opts.Progress = bar.Set
+			report, err := bench.Run(cmd.Context(), opts)
+			bar.Clear()
+			if report != nil {
+				err = errors.Join(err, show(cmd.OutOrStdout(), report, asJSON))
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&opts.Folder, "folder", "", "`folder` on the disk to measure (default: the current one)")
+	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file (default 1G, less on a slow disk)")
+	cli.SizeVar(flags, &opts.Engine.BlockSize, "block_size", "bytes per request (default: the engine's)")
+	cli.CountVar(flags, &opts.Engine.QueueDepth, "queue_depth", "requests in flight per ring (default: the engine's)")
+	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of rings (default: the engine's)")
+	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits the time, at most 10)")
+	flags.StringVar((*string)(&opts.Engine.Backend), "backend", "", "`name` of the backend: auto, io_uring or pool (default: $NVMEAIO_BACKEND, else auto)")
+	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
+	cmd.AddCommand(compareCommand())
+	return cmd
+}
+
+func show(w io.Writer, report fmt.Stringer, asJSON bool) error {
+	if asJSON {
+		return cli.PrintJSON(w, report)
+	}
+	_, err := fmt.Fprint(w, report)
+	return err
+}
