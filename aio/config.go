@@ -1,0 +1,98 @@
+package aio
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+)
+
+// A Backend is a way to hand requests to the kernel.
+type Backend string
+
+// The backends. Both give the same results.
+const (
+	Auto    Backend = "auto"     // IOURing where it works, else Pool
+	IOURing Backend = "io_uring" // one ring and one thread per unit of Parallelism
+	Pool    Backend = "pool"     // pread and pwrite on up to 32 threads per unit of Parallelism
+)
+
+const (
+	defaultBlockSize   = 1 << 20
+	defaultQueueDepth  = 128
+	defaultStagingSize = 32 << 20
+
+	maxBlockSize   = 1 << 30 // one request moves less than 2 GiB
+	maxQueueDepth  = 1 << 14
+	maxParallelism = 128
+	maxStagingSize = 1 << 34
+)
+
+// Config holds the settings of an Engine. The zero Config is fast and safe.
+type Config struct {
+	// Backend defaults to the environment variable NVMEAIO_BACKEND, and
+	// without that to Auto.
+	Backend Backend
+
+	// BlockSize is the most that one kernel request moves. Larger ops are cut
+	// to it and small neighbours merge up to it. It is rounded up to each
+	// file's alignment. The default is 1 MiB and the limit 1 GiB.
+	BlockSize int
+
+	// QueueDepth is the most requests that one queue has in flight. The
+	// default is 128 and the limit 16384.
+	QueueDepth int
+
+	// Parallelism is the number of queues. They share the work block by block.
+	// The default is 1 and the limit 128.
+	Parallelism int
+
+	// SingleSubmit spends one system call on each request instead of one on
+	// each batch. The Pool backend always does.
+	SingleSubmit bool
+
+	// Lockstep makes a queue wait for all its requests before it takes more,
+	// instead of replacing each as it ends.
+	Lockstep bool
+
+	// StagingSize bounds the pinned memory through which misaligned and device
+	// memory streams. It is allocated as needed. The default is 32 MiB, and
+	// the least that takes effect is 64 KiB.
+	StagingSize int
+
+	// RequireDirect turns the fallback to buffered I/O into an error that
+	// matches ErrNoDirect.
+	RequireDirect bool
+
+	// OnRequest, if set, is told of each kernel request that moved bytes. It
+	// is called concurrently, holds up the queue, and must not use the engine.
+	OnRequest func(write bool, bytes int, latency time.Duration)
+}
+
+// resolve checks c and fills in the defaults.
+func (c Config) resolve() (Config, error) {
+	source := "Backend"
+	if c.Backend == "" {
+		source = "NVMEAIO_BACKEND"
+		c.Backend = cmp.Or(Backend(os.Getenv(source)), Auto)
+	}
+	if c.Backend != Auto && c.Backend != IOURing && c.Backend != Pool {
+		return c, fmt.Errorf("aio: %s is %q; want auto, io_uring or pool", source, c.Backend)
+	}
+	for _, s := range []struct {
+		name            string
+		value           *int
+		fallback, limit int
+	}{
+		{"BlockSize", &c.BlockSize, defaultBlockSize, maxBlockSize},
+		{"QueueDepth", &c.QueueDepth, defaultQueueDepth, maxQueueDepth},
+		{"Parallelism", &c.Parallelism, 1, maxParallelism},
+		{"StagingSize", &c.StagingSize, defaultStagingSize, maxStagingSize},
+	} {
+		if *s.value < 0 || *s.value > s.limit {
+			return c, fmt.Errorf("aio: %s is %d; want 1 to %d, or 0 for the default", s.name, *s.value, s.limit)
+		}
+		*s.value = cmp.Or(*s.value, s.fallback)
+	}
+	return c, nil
+}

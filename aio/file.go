@@ -1,0 +1,290 @@
+package aio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// A File is a file or a block device, open in one Engine. It is safe for
+// concurrent use, and its blocking calls keep no buffer after they return.
+type File struct {
+	engine             *Engine
+	name               string
+	id                 sysio.FileID
+	fd                 int
+	readable, writable bool
+	regular            bool
+	borrowed           bool // fd shares its flags with a descriptor of the caller's
+
+	align, memoryAlign int64 // of offsets and lengths, and of addresses
+	blockSize          int64
+	direct             atomic.Bool
+	proven             atomic.Bool // a direct transfer has worked
+
+	mu         sync.Mutex
+	bufferedFD int // for the edges of unaligned writes; -1 until one needs it
+	reason     string
+	syncErr    error
+	released   bool // the descriptors are closed
+
+	// Guarded by the engine's mutex.
+	inode  *inode
+	users  int
+	closed bool
+}
+
+// Mode says how a File's bytes reach the disk. It is a copy.
+type Mode struct {
+	Direct bool   // whether transfers bypass the page cache
+	Reason string // why they do not, or ""
+	// Alignment is the unit of direct I/O. An op whose offset, length and
+	// address are multiples of it takes the shortest path.
+	Alignment int
+}
+
+// Name returns the name that the file was opened by.
+func (f *File) Name() string {
+	if f == nil {
+		return "<nil>"
+	}
+	return f.name
+}
+
+// Mode returns the file's current mode. A file can turn buffered after it was
+// opened, since some filesystems refuse direct I/O only at the first transfer.
+func (f *File) Mode() Mode {
+	if f == nil {
+		return Mode{}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return Mode{Direct: f.direct.Load(), Reason: f.reason, Alignment: int(f.align)}
+}
+
+// ReadAt implements io.ReaderAt. It is ordered with ops like any other.
+func (f *File) ReadAt(p []byte, off int64) (int, error) { return f.run(NewRead(f, p, off)) }
+
+// WriteAt implements io.WriterAt. It is ordered with ops like any other.
+func (f *File) WriteAt(p []byte, off int64) (int, error) { return f.run(NewWrite(f, p, off)) }
+
+// run does op and waits for it. If op is one request and nothing is queued
+// before it, the caller makes the system call itself and saves two wake-ups.
+func (f *File) run(op *Op) (int, error) {
+	if f == nil || f.engine == nil {
+		return 0, op.errorAt(op.off, fs.ErrInvalid)
+	}
+	e := f.engine
+	if err := e.accept(context.Background(), []*Op{op}); err != nil {
+		return 0, err
+	}
+	e.enter(op)
+	if s := &op.spans; s == e.unstaged.front() && s.sibling == nil && s.end-s.off <= f.blockSize {
+		r := e.cut(s, f.blockSize)
+		e.unlock()
+		r.begin()
+		r.transfer()
+		r.judge()
+		e.mu.Lock()
+		e.complete(r)
+	}
+	e.unlock()
+	return op.Wait()
+}
+
+// Sync makes every write that was submitted before it durable, with the
+// file's length. It does not report the failures of those writes.
+//
+// Once Sync has failed it keeps failing, because the kernel may have dropped
+// the data and would call a second try a success.
+func (f *File) Sync() error {
+	return f.call("sync", func() error {
+		f.barrier(false, func() {})
+		var err error
+		if h := f.engine.hooks.sync; h != nil {
+			err = h()
+		} else {
+			err = sysio.Sync(f.fd)
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.syncErr == nil {
+			f.syncErr = err
+		}
+		return f.syncErr
+	})
+}
+
+// Size returns the file's length now, without waiting for ops.
+func (f *File) Size() (size int64, err error) {
+	err = f.call("stat", func() error {
+		info, err := sysio.Stat(f.fd)
+		size = info.Size
+		return err
+	})
+	return size, err
+}
+
+// Truncate sets the file's length, after all ops submitted before it and
+// before any submitted later.
+func (f *File) Truncate(size int64) error {
+	return f.call("truncate", func() (err error) {
+		if !f.writable {
+			return errReadOnly
+		}
+		f.barrier(true, func() {
+			if err = sysio.Truncate(f.fd, size); err == nil {
+				f.engine.mu.Lock()
+				defer f.engine.mu.Unlock()
+				f.inode.covered = min(f.inode.covered, size)
+			}
+		})
+		return err
+	})
+}
+
+// Allocate reserves disk space for n bytes at off, and extends the file to
+// cover them. It changes no data. Where the filesystem cannot reserve space,
+// the error matches errors.ErrUnsupported.
+func (f *File) Allocate(off, n int64) error {
+	return f.call("allocate", func() error {
+		if !f.writable {
+			return errReadOnly
+		}
+		if n == 0 {
+			return nil
+		}
+		if err := f.allocate(off, n); err != nil {
+			return err
+		}
+		f.engine.mu.Lock()
+		defer f.engine.mu.Unlock()
+		f.inode.covered = max(f.inode.covered, off+n)
+		return nil
+	})
+}
+
+// Close refuses new ops on the file, waits for those submitted, and closes
+// it. It does not sync.
+func (f *File) Close() error {
+	if f == nil || f.engine == nil {
+		return f.pathError("close", fs.ErrInvalid)
+	}
+	first, err := f.close()
+	if !first {
+		return f.pathError("close", fs.ErrClosed)
+	}
+	return err
+}
+
+func (f *File) close() (first bool, err error) {
+	e := f.engine
+	e.mu.Lock()
+	first, f.closed = !f.closed, true
+	for f.users > 0 {
+		e.drained.Wait()
+	}
+	if first {
+		delete(e.files, f)
+		if f.inode.files--; f.inode.files == 0 {
+			delete(e.inodes, f.id)
+		}
+	}
+	e.mu.Unlock()
+	if !first {
+		return false, nil
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.released = true
+	err = sysio.Close(f.fd)
+	if f.bufferedFD >= 0 {
+		err = errors.Join(err, sysio.Close(f.bufferedFD))
+	}
+	return true, f.pathError("close", err)
+}
+
+var (
+	errReadOnly  = fmt.Errorf("file is open for reading only: %w", syscall.EBADF)
+	errWriteOnly = fmt.Errorf("file is open for writing only: %w", syscall.EBADF)
+)
+
+func (f *File) pathError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+}
+
+// call runs fn while the descriptor is sure to stay open.
+func (f *File) call(op string, fn func() error) error {
+	if f == nil || f.engine == nil {
+		return f.pathError(op, fs.ErrInvalid)
+	}
+	e := f.engine
+	e.mu.Lock()
+	err := f.usable()
+	if err == nil {
+		f.hold()
+		e.mu.Unlock()
+		err = fn()
+		e.mu.Lock()
+		f.release()
+	}
+	e.mu.Unlock()
+	return f.pathError(op, err)
+}
+
+// barrier runs fn in order, as if it were a read or a write of the whole file.
+func (f *File) barrier(write bool, fn func()) {
+	e := f.engine
+	op := &Op{file: f, end: math.MaxInt64, write: write, turn: make(chan struct{})}
+	e.mu.Lock()
+	e.enter(op)
+	e.unlock()
+	<-op.turn
+	fn()
+	e.mu.Lock()
+	e.endIfIdle(op)
+	e.unlock()
+}
+
+// endsBy reports whether the file has no byte at off.
+func (f *File) endsBy(off int64) bool {
+	info, err := sysio.Stat(f.fd)
+	return err == nil && info.Size <= off
+}
+
+// usable, hold and release need the engine's mutex.
+
+func (f *File) usable() error {
+	switch {
+	case !f.engine.open:
+		return errEngineClosed
+	case f.closed:
+		return fs.ErrClosed
+	}
+	return nil
+}
+
+func (f *File) hold() {
+	f.users++
+	f.engine.users++
+}
+
+func (f *File) release() {
+	e := f.engine
+	f.users--
+	e.users--
+	if f.users == 0 && (f.closed || !e.open) {
+		e.drained.Broadcast()
+	}
+}

@@ -1,0 +1,148 @@
+package aio
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/internal/uring"
+)
+
+const (
+	tableSlots = 1024
+	probeSlot  = 0
+
+	// The states of a piece that has no slot.
+	untried      = 0
+	unregistered = -1
+)
+
+// headroom is registered for a moment after each buffer. Rings and registered
+// buffers of all the user's processes share one limit, and a buffer that used
+// it up would keep the next ring from being made.
+var headroom = sync.OnceValue(func() []byte { return make([]byte, 512<<10) })
+
+// A bufferTable registers pinned memory with one ring as requests first use
+// it, which spares the kernel from pinning its pages for every request.
+type bufferTable struct {
+	lane   *lane
+	uring  *uring.Ring
+	slots  map[*pinned.Region][]int // for each piece of MaxBufferSize; nil if the ring has no table
+	unused []int
+
+	mu       sync.Mutex
+	freed    []*pinned.Region
+	anyFreed atomic.Bool
+}
+
+func (t *bufferTable) init(l *lane, u *uring.Ring) bool {
+	t.lane, t.uring = l, u
+	if err := u.RegisterBuffers(tableSlots); err != nil {
+		t.report(err.Error())
+		return false
+	}
+	t.slots = make(map[*pinned.Region][]int)
+	for i := tableSlots - 1; i > probeSlot; i-- {
+		t.unused = append(t.unused, i)
+	}
+	return true
+}
+
+func (t *bufferTable) report(reason string) {
+	e := t.lane.engine
+	e.report(&e.status.UnregisteredReason, reason)
+}
+
+// find returns the slot that holds p, a part of region.
+func (t *bufferTable) find(region *pinned.Region, p []byte) (slot uint16, ok bool) {
+	if region == nil || t.slots == nil {
+		return 0, false
+	}
+	pieces, known := t.slots[region]
+	if !known {
+		pieces = make([]int, (len(region.Mem)-1)/uring.MaxBufferSize+1)
+		t.slots[region] = pieces
+		region.Attach(t, func() func() { return func() { t.noteFreed(region) } })
+	}
+	off := int(pinned.Addr(p) - pinned.Addr(region.Mem))
+	i := off / uring.MaxBufferSize
+	if (off+len(p)-1)/uring.MaxBufferSize != i {
+		return 0, false
+	}
+	if pieces[i] == untried {
+		piece := region.Mem[i*uring.MaxBufferSize:]
+		pieces[i] = t.register(piece[:min(len(piece), uring.MaxBufferSize)])
+	}
+	return uint16(pieces[i]), pieces[i] != unregistered
+}
+
+func (t *bufferTable) register(mem []byte) int {
+	if len(t.unused) == 0 {
+		t.report(fmt.Sprintf("all %d buffer slots are taken", tableSlots-1))
+		return unregistered
+	}
+	slot := t.unused[len(t.unused)-1]
+	limit := sysio.MemlockHint()
+	err := t.uring.UpdateBuffer(slot, mem)
+	if err == nil && limit != "" {
+		err = t.uring.UpdateBuffer(probeSlot, headroom())
+		t.clear(probeSlot)
+	}
+	if err != nil {
+		t.clear(slot)
+		t.report(fmt.Sprintf("%d bytes: %v%s", len(mem), err, limit))
+		return unregistered
+	}
+	t.unused = t.unused[:len(t.unused)-1]
+	return slot
+}
+
+// clear unpins a slot's pages. Should that fail, the slot's next use does it.
+func (t *bufferTable) clear(slot int) { _ = t.uring.UpdateBuffer(slot, nil) }
+
+// noteFreed runs on the goroutine that frees region. Only the ring's own thread
+// may clear the slots, and until it does they hold the pages but serve no request.
+func (t *bufferTable) noteFreed(region *pinned.Region) {
+	t.mu.Lock()
+	t.freed = append(t.freed, region)
+	t.anyFreed.Store(true)
+	t.mu.Unlock()
+
+	e := t.lane.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t.lane.wake()
+}
+
+func (t *bufferTable) dropFreed() {
+	if !t.anyFreed.Load() {
+		return
+	}
+	t.mu.Lock()
+	freed := t.freed
+	t.freed = nil
+	t.anyFreed.Store(false)
+	t.mu.Unlock()
+	for _, region := range freed {
+		t.drop(region)
+	}
+}
+
+func (t *bufferTable) drop(region *pinned.Region) {
+	for _, slot := range t.slots[region] {
+		if slot != untried && slot != unregistered {
+			t.clear(slot)
+			t.unused = append(t.unused, slot)
+		}
+	}
+	delete(t.slots, region)
+}
+
+func (t *bufferTable) close() {
+	for region := range t.slots {
+		region.Forget(t)
+		t.drop(region)
+	}
+}

@@ -1,0 +1,169 @@
+package aio
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+)
+
+const (
+	maxSlotSize = 1 << 20
+	// A few copies at once keep a device's link busy while each waits for its own.
+	deviceCopiers = 4
+	maxCopiers    = 8
+)
+
+// staging is the pinned memory that stands between the kernel and memory that
+// the kernel cannot use, and the goroutines that copy to and from it.
+type staging struct {
+	waiting  list[span]
+	pool     *pinmem.Pool
+	slotSize int
+	slots    int // allocated so far
+	maxSlots int
+	free     []*pinmem.Buffer // newest last, as it is likeliest to be in the CPU's cache
+
+	// Apart, so that a slow device does not hold up copies in host memory.
+	host, device copiers
+}
+
+// copiers is a queue of copies and its goroutines, which end when it is empty.
+type copiers struct {
+	engine         *Engine
+	queue          list[request]
+	running, limit int
+	work           func() // the run method, bound once so that starting it allocates nothing
+}
+
+func (st *staging) init(e *Engine) {
+	c := e.config
+	st.slotSize = extent.RoundUp(min(c.BlockSize, maxSlotSize, c.StagingSize), maxAlign)
+	st.maxSlots = max(c.StagingSize/st.slotSize, 1)
+	st.pool = pinmem.NewPool(int64(st.maxSlots * st.slotSize))
+	// Host copies leave a processor to the lanes.
+	st.host = copiers{engine: e, limit: min(max(runtime.GOMAXPROCS(0)-1, 1), maxCopiers), work: st.host.run}
+	st.device = copiers{engine: e, limit: deviceCopiers, work: st.device.run}
+}
+
+func (st *staging) close() (err error) {
+	if st.pool == nil {
+		return nil
+	}
+	for _, slot := range st.free {
+		err = errors.Join(err, slot.Free())
+	}
+	st.free = nil
+	return errors.Join(err, st.pool.Close())
+}
+
+// stage cuts waiting spans into requests while staging memory lasts.
+func (e *Engine) stage() {
+	st := &e.staging
+	for len(st.free) > 0 || st.slots < st.maxSlots {
+		s := e.head(&st.waiting)
+		if s == nil {
+			return
+		}
+		if len(st.free) == 0 {
+			slot, err := st.pool.TryGet(st.slotSize)
+			if err != nil && st.slots > 0 {
+				return // make do with what there is
+			}
+			if err != nil {
+				s.op.fail(s.off, fmt.Errorf("staging: %w", err))
+				e.endIfIdle(s.op)
+				continue
+			}
+			st.slots++
+			st.free = append(st.free, slot)
+			e.stats.StagingSize += int64(st.slotSize)
+		}
+		r := e.cut(s, min(s.op.file.blockSize, int64(st.slotSize)))
+		r.slot, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]
+		if r.write {
+			st.queueCopy(r)
+		} else {
+			e.ready.pushBack(&r.link, r)
+		}
+	}
+}
+
+func (st *staging) queueCopy(r *request) {
+	c := &st.host
+	for _, s := range r.segments {
+		if s.op.onDevice {
+			c = &st.device
+		}
+	}
+	c.queue.pushBack(&r.link, r)
+	if c.running < c.limit {
+		c.running++
+		c.engine.workers.Add(1)
+		go c.work()
+	}
+}
+
+func (c *copiers) run() {
+	e := c.engine
+	defer e.workers.Done()
+	debug.SetPanicOnFault(true) // freed memory then fails its op, as it does in the kernel
+	e.mu.Lock()
+	for r := c.queue.front(); r != nil; r = c.queue.front() {
+		r.link.remove()
+		e.unlock()
+		ok := r.copy()
+		e.mu.Lock()
+		if r.write && ok {
+			e.ready.pushBack(&r.link, r)
+		} else {
+			e.credit(r)
+		}
+	}
+	c.running--
+	e.unlock()
+}
+
+// copy fills the staging memory of a write, or empties that of a read as far
+// as the read got. It reports whether every segment succeeded.
+func (r *request) copy() (ok bool) {
+	ok = true
+	slot := r.slot.Bytes()
+	for i := range r.segments {
+		s := &r.segments[i]
+		end := s.end
+		if !r.write {
+			end = min(end, r.pos)
+		}
+		if end > s.off {
+			s.copyErr = s.op.copy(slot[s.off-r.off:end-r.off], s.off)
+			ok = ok && s.copyErr == nil
+		}
+	}
+	return ok
+}
+
+// copy moves the op's bytes for file offset off to or from staged.
+func (op *Op) copy(staged []byte, off int64) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = fmt.Errorf("buffer is not accessible; was it freed? %w", syscall.EFAULT)
+		}
+	}()
+	switch at := off - op.off; {
+	case op.onDevice && op.write:
+		return devcopy.FromDevice(op.dev, staged, at)
+	case op.onDevice:
+		return devcopy.ToDevice(op.dev, staged, at)
+	case op.write:
+		copy(staged, op.buf[at:])
+	default:
+		copy(op.buf[at:], staged)
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package aio
+
+import "slices"
+
+// Status says how an engine really works, and why. It is a copy.
+type Status struct {
+	Backend       Backend  // IOURing or Pool
+	BackendReason string   // why it is not IOURing, or ""
+	Features      []string // the io_uring features in use, by their kernel names
+
+	// BufferedReason says why a file last fell back to buffered I/O, or is "".
+	BufferedReason string
+	// UnregisteredReason says why pinned memory could last not be registered
+	// with a ring, or is "". That costs some CPU time and nothing else.
+	UnregisteredReason string
+}
+
+// Stats holds the counters of an engine since it was made. It is a copy.
+type Stats struct {
+	Ops    int64 // ops that have ended
+	Errors int64 // those of them that failed, were cancelled or met the end of the file
+
+	Requests    int64 // kernel requests, repeats included
+	Submissions int64 // system calls that carried them
+	Retries     int64 // requests that resumed a short or interrupted one
+	MaxInFlight int   // the most requests that the queues held at once
+
+	BytesRead       int64
+	BytesWritten    int64
+	StagedBytes     int64 // bytes that were copied through staging memory
+	RegisteredBytes int64 // bytes asked of the kernel in registered buffers
+	StagingSize     int64 // staging memory allocated so far
+}
+
+// Status returns the backend and the fallbacks in use.
+func (e *Engine) Status() Status {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.status
+	s.Features = slices.Clone(s.Features)
+	return s
+}
+
+// Stats returns the counters.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.stats
+	s.Submissions = e.submissions.Load()
+	s.RegisteredBytes = e.registeredBytes.Load()
+	return s
+}
+
+// report sets one of the reasons in e.status.
+func (e *Engine) report(field *string, reason string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	*field = reason
+}
