@@ -1,0 +1,123 @@
+package handle
+
+import (
+	"errors"
+	"os"
+)
+
+// Options are the flags of [Handle.Pread] and [Handle.Pwrite].
+type Options struct {
+	// Validate reads the op's range again and compares it with the buffer. A
+	// difference is an error that matches [ErrValidation]. A later write to
+	// that range waits in its call until the comparison is over.
+	Validate bool
+	// Async queues the op for [Handle.Wait] and returns 0.
+	Async bool
+}
+
+// Pread fills p from the file at path, starting at byte off. If the file ends
+// too early, the op fails with an error that matches [io.EOF].
+//
+// Unless opts.Async is set, Pread also waits for the asynchronous ops queued
+// before it, and returns how many ops it retired, its own included, failed or
+// not. The error is that of its own op alone: the failures of the others stay
+// for [Handle.Wait]. A call that is refused, as when the file cannot be opened,
+// queues nothing, retires nothing and returns 0.
+func (h *Handle) Pread(p []byte, path string, off int64, opts Options) (int, error) {
+	return h.transfer(&op{mem: hostMemory(p), path: path, off: off}, opts)
+}
+
+// Pwrite writes p to the file at path, starting at byte off. It creates a
+// missing file with mode 0600, and neither truncates nor syncs. It waits and
+// counts as [Handle.Pread] does.
+func (h *Handle) Pwrite(p []byte, path string, off int64, opts Options) (int, error) {
+	return h.transfer(&op{write: true, mem: hostMemory(p), path: path, off: off}, opts)
+}
+
+// SyncPread is [Handle.Pread] with no options. It returns a count of ops, not
+// of bytes.
+func (h *Handle) SyncPread(p []byte, path string, off int64) (int, error) {
+	return h.Pread(p, path, off, Options{})
+}
+
+// SyncPwrite is [Handle.Pwrite] with no options. It returns a count of ops, not
+// of bytes. "Sync" means that the call blocks, not that the data is durable.
+func (h *Handle) SyncPwrite(p []byte, path string, off int64) (int, error) {
+	return h.Pwrite(p, path, off, Options{})
+}
+
+// AsyncPread opens the file and queues a read of it into p, which belongs to
+// the op until [Handle.Wait]. An error means that nothing was queued.
+//
+// Like every call that opens a file, it first waits for an op to end if the
+// process's handles hold their full share of file descriptors.
+func (h *Handle) AsyncPread(p []byte, path string, off int64) error {
+	_, err := h.Pread(p, path, off, Options{Async: true})
+	return err
+}
+
+// AsyncPwrite opens or creates the file and queues a write of p, which must not
+// change until [Handle.Wait]. An error means that nothing was queued.
+func (h *Handle) AsyncPwrite(p []byte, path string, off int64) error {
+	_, err := h.Pwrite(p, path, off, Options{Async: true})
+	return err
+}
+
+// AsyncPwriteFile is [Handle.AsyncPwrite] for an open file. The op gets its own
+// descriptor: f keeps its flags and position, and may be closed at any time.
+func (h *Handle) AsyncPwriteFile(p []byte, f *os.File, off int64) error {
+	if f == nil {
+		return errors.New("handle: AsyncPwriteFile: the file is nil")
+	}
+	return h.enqueue(&op{write: true, mem: hostMemory(p), path: f.Name(), given: f, off: off})
+}
+
+// Read fills p with the file at path from byte off to its end, and fails if
+// that is not exactly len(p) bytes. It blocks, and retires no other op. For
+// validate, see [Options.Validate].
+func (h *Handle) Read(p []byte, path string, off int64, validate bool) error {
+	_, err := h.run(&op{mem: hostMemory(p), path: path, off: off, validate: validate, toEnd: true})
+	return err
+}
+
+// Write writes p as [Handle.Pwrite] does. It blocks, and retires no other op.
+// For validate, see [Options.Validate].
+func (h *Handle) Write(p []byte, path string, off int64, validate bool) error {
+	_, err := h.run(&op{write: true, mem: hostMemory(p), path: path, off: off, validate: validate})
+	return err
+}
+
+// AIORead is [Handle.Read] of a whole file, on a handle made for this one call.
+func AIORead(p []byte, path string, cfg Config, validate bool) error {
+	h, err := New(cfg)
+	if err != nil {
+		return err
+	}
+	return errors.Join(h.Read(p, path, 0, validate), h.Close())
+}
+
+// AIOWrite is [Handle.Write] at offset 0, on a handle made for this one call.
+func AIOWrite(p []byte, path string, cfg Config, validate bool) error {
+	h, err := New(cfg)
+	if err != nil {
+		return err
+	}
+	return errors.Join(h.Write(p, path, 0, validate), h.Close())
+}
+
+// transfer is the body of pread and pwrite, for any kind of memory.
+func (h *Handle) transfer(o *op, opts Options) (int, error) {
+	o.validate = opts.Validate
+	if opts.Async {
+		return 0, h.enqueue(o)
+	}
+	earlier := h.mark()
+	started, err := h.run(o)
+	if !started {
+		return 0, err
+	}
+	earlier.wait()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return 1 + h.retire(earlier), err
+}

@@ -1,0 +1,78 @@
+package handle
+
+import (
+	"errors"
+	"sync"
+	"syscall"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+)
+
+// maxOpenFiles is how many ops may hold a file at once. An unaligned write
+// takes two descriptors, so a quarter of the limit leaves half to the program.
+// The ceiling is far more than keeps a drive busy, and bounds the ops' memory.
+func maxOpenFiles() int {
+	const ceiling = 4096
+	return int(min(max(descriptorLimit()/4, 1), ceiling))
+}
+
+// openFiles is shared by all handles, as the descriptor limit is.
+var openFiles = newFileBudget()
+
+// A fileBudget makes a call wait for an op to end rather than run the process
+// out of descriptors.
+type fileBudget struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	opening int
+	held    int
+	closes  uint64
+}
+
+func newFileBudget() *fileBudget {
+	b := new(fileBudget)
+	b.changed.L = &b.mu
+	return b
+}
+
+// open calls openFile once fewer than limit files are open. The file must go
+// back through b.close.
+func (b *fileBudget) open(limit int, openFile func() (*aio.File, error)) (*aio.File, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for {
+		for b.opening+b.held >= limit {
+			b.changed.Wait()
+		}
+		closes := b.closes
+		b.opening++
+		b.mu.Unlock()
+		f, err := openFile()
+		b.mu.Lock()
+		b.opening--
+		if err == nil {
+			b.held++
+			return f, nil
+		}
+		b.changed.Broadcast()
+
+		// The program may use more than its half. Each retry follows the end of
+		// an op, and the error stands once there is no op left to wait for.
+		if !errors.Is(err, syscall.EMFILE) || (b.held == 0 && b.closes == closes) {
+			return nil, err
+		}
+		for b.closes == closes {
+			b.changed.Wait()
+		}
+	}
+}
+
+func (b *fileBudget) close(f *aio.File) error {
+	err := f.Close()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held--
+	b.closes++
+	b.changed.Broadcast()
+	return err
+}

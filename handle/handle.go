@@ -1,0 +1,158 @@
+// Package handle is DeepSpeed's async_io module in Go: a [Handle] reads and
+// writes whole buffers by file name, and [Handle.Wait] retires what is queued.
+//
+// Settings and return counts are DeepSpeed's. Unlike there, any length, offset
+// and buffer address works, and every failure reaches the caller as an error.
+// docs/deepspeed.md maps each name and lists each difference.
+package handle
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+)
+
+// The defaults of DeepSpeed's aio_handle constructor.
+const (
+	defaultBlockSize   = 1 << 20
+	defaultQueueDepth  = 128
+	defaultParallelism = 1
+)
+
+var errClosed = fmt.Errorf("handle: use after Close: %w", fs.ErrClosed)
+
+// Config holds the settings of a [Handle]. Zero fields take the defaults of
+// DeepSpeed's constructor. No setting changes the bytes that are moved.
+type Config struct {
+	// BlockSize is the size in bytes of the requests that an op is cut into.
+	// It is rounded up to each file's alignment. The default is 1 MiB.
+	BlockSize int
+	// QueueDepth is how many requests each queue keeps in flight. The default
+	// is 128.
+	QueueDepth int
+	// IntraOpParallelism is how many queues share the requests of an op. The
+	// default is 1.
+	IntraOpParallelism int
+	// SingleSubmit makes one system call per request, not one per batch.
+	SingleSubmit bool
+	// OverlapEvents refills a queue as soon as one request ends. Without it, a
+	// queue waits for its whole batch before it sends the next.
+	OverlapEvents bool
+
+	// Backend chooses between io_uring and the pread/pwrite pool, as in
+	// [aio.Config].
+	Backend aio.Backend
+	// RequireDirect makes a filesystem that refuses O_DIRECT an error, not a
+	// reason to use buffered I/O.
+	RequireDirect bool
+}
+
+// A Handle moves buffers to and from files. It is safe for concurrent use.
+//
+// An op is one call that reads or writes. Ops on overlapping ranges of a file,
+// one of them a write, take effect in call order; all others run together.
+//
+// The buffer of a blocking call is the caller's again when the call returns.
+// That of an asynchronous call belongs to the op until a later [Handle.Wait] or
+// [Handle.Close] returns: no snapshot is taken.
+type Handle struct {
+	cfg      Config
+	engine   *aio.Engine
+	maxFiles int
+
+	queue chan *op       // asynchronous ops, on their way to the reaper
+	calls sync.WaitGroup // calls that may still use the engine or the queue
+	done  chan struct{}  // closed when the reaper has returned
+
+	mu         sync.Mutex
+	closed     bool
+	queued     int64     // asynchronous ops so far; they are numbered from 1
+	retired    int64     // how many of them a call has counted
+	last       *op       // the newest of them, until it ends
+	failures   []failure // not reported yet, oldest first
+	validating []*op     // ops that are yet to be validated
+}
+
+// New returns a Handle with its own engine. The caller must close it.
+func New(cfg Config) (*Handle, error) {
+	cfg.BlockSize = cmp.Or(cfg.BlockSize, defaultBlockSize)
+	cfg.QueueDepth = cmp.Or(cfg.QueueDepth, defaultQueueDepth)
+	cfg.IntraOpParallelism = cmp.Or(cfg.IntraOpParallelism, defaultParallelism)
+	engine, err := aio.New(aio.Config{
+		Backend:       cfg.Backend,
+		BlockSize:     cfg.BlockSize,
+		QueueDepth:    cfg.QueueDepth,
+		Parallelism:   cfg.IntraOpParallelism,
+		SingleSubmit:  cfg.SingleSubmit,
+		Lockstep:      !cfg.OverlapEvents,
+		RequireDirect: cfg.RequireDirect,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("handle: %w", err)
+	}
+	h := &Handle{cfg: cfg, engine: engine, maxFiles: maxOpenFiles(), done: make(chan struct{})}
+	// Each queued op holds an open file, so a send never blocks.
+	h.queue = make(chan *op, h.maxFiles)
+	go h.reap()
+	return h, nil
+}
+
+// Close waits for every op, releases the engine, and returns the failures that
+// no [Handle.Wait] has reported. Later calls that read or write fail with an
+// error that matches [fs.ErrClosed]; a later Close returns nil.
+func (h *Handle) Close() error {
+	h.mu.Lock()
+	again := h.closed
+	h.closed = true
+	h.mu.Unlock()
+	if again {
+		<-h.done
+		return nil
+	}
+
+	h.calls.Wait()
+	close(h.queue)
+	<-h.done
+	_, err := h.Wait()
+	return errors.Join(err, h.engine.Close())
+}
+
+// enter admits a call, which must end with h.calls.Done.
+func (h *Handle) enter() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return errClosed
+	}
+	h.calls.Add(1)
+	return nil
+}
+
+// BlockSize returns [Config.BlockSize], or its default.
+func (h *Handle) BlockSize() int { return h.cfg.BlockSize }
+
+// QueueDepth returns [Config.QueueDepth], or its default.
+func (h *Handle) QueueDepth() int { return h.cfg.QueueDepth }
+
+// IntraOpParallelism returns [Config.IntraOpParallelism], or its default.
+func (h *Handle) IntraOpParallelism() int { return h.cfg.IntraOpParallelism }
+
+// SingleSubmit returns [Config.SingleSubmit].
+func (h *Handle) SingleSubmit() bool { return h.cfg.SingleSubmit }
+
+// OverlapEvents returns [Config.OverlapEvents].
+func (h *Handle) OverlapEvents() bool { return h.cfg.OverlapEvents }
+
+// Alignment returns 512 times the parallelism, as DeepSpeed does, so that
+// ported code pads its files to the same sizes. No call needs the padding.
+func (h *Handle) Alignment() int { return 512 * h.cfg.IntraOpParallelism }
+
+// Status reports the backend and the mode in use, and the reasons for them.
+func (h *Handle) Status() aio.Status { return h.engine.Status() }
+
+// Stats returns the engine's counters. They include the reads of validation.
+func (h *Handle) Stats() aio.Stats { return h.engine.Stats() }

@@ -1,0 +1,70 @@
+package handle
+
+import (
+	"errors"
+	"slices"
+)
+
+// A failure is the error of the asynchronous op with that number.
+type failure struct {
+	number int64
+	err    error
+}
+
+// A mark stands for all asynchronous ops queued up to some moment. They end in
+// order, so only the newest needs watching.
+type mark struct {
+	number int64
+	ended  <-chan struct{} // nil if they had all ended
+}
+
+func (m mark) wait() {
+	if m.ended != nil {
+		<-m.ended
+	}
+}
+
+func (h *Handle) mark() mark {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m := mark{number: h.queued}
+	if h.last != nil {
+		m.ended = h.last.endedChan()
+	}
+	return m
+}
+
+// retire counts the ops up to m that no other call has counted. The caller
+// holds h.mu.
+func (h *Handle) retire(m mark) int {
+	n := max(m.number-h.retired, 0)
+	h.retired += n
+	return int(n)
+}
+
+// Wait returns when every asynchronous op queued before the call has ended. It
+// returns how many ops it retired, failed or not, which is 0 on an idle handle.
+// The error joins the failures among them, and among the ops that a blocking
+// call retired earlier, in call order.
+//
+// Other goroutines can submit meanwhile. Each op is counted once and each
+// failure is reported once, to whichever call gets there first; so a goroutine
+// that must see its own failures needs blocking calls or a handle of its own.
+func (h *Handle) Wait() (int, error) {
+	m := h.mark()
+	m.wait()
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var errs []error
+	for _, f := range h.failures {
+		if f.number > m.number {
+			break
+		}
+		errs = append(errs, f.err)
+	}
+	if len(errs) > 0 {
+		h.failures = slices.Clone(h.failures[len(errs):])
+	}
+	return h.retire(m), errors.Join(errs...)
+}
