@@ -1,7 +1,14 @@
 package testenv
 
 import (
+	"os"
+	"runtime"
 	"sync"
+	"syscall"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/nvmeaio/nvmeaio/internal/uring"
 )
@@ -13,3 +20,58 @@ var probeRing = sync.OnceValue(func() error {
 	}
 	return r.Close()
 })
+
+// The functions below change the whole process: call them only after InChild.
+
+// SetLimit lowers the soft value of a resource limit.
+func SetLimit(tb testing.TB, resource int, value uint64) {
+	tb.Helper()
+	var lim syscall.Rlimit
+	if err := syscall.Getrlimit(resource, &lim); err != nil {
+		tb.Fatal(err)
+	}
+	lim.Cur = min(value, lim.Max)
+	if err := syscall.Setrlimit(resource, &lim); err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// DropRoot turns a root process into one of a user of its own, so that limits
+// apply to it and no other process shares them.
+func DropRoot(tb testing.TB) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		return
+	}
+	id := 1<<24 + os.Getpid()
+	if err := syscall.Setgid(id); err != nil {
+		Skip(tb, "cannot change group: %v", err)
+	}
+	if err := syscall.Setuid(id); err != nil {
+		Skip(tb, "cannot change user: %v", err)
+	}
+	// Changing user hands /proc/self to root; an ordinary process owns it.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0); err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Deny makes a system call fail with errno on all threads, through seccomp.
+func Deny(tb testing.TB, call uint32, errno unix.Errno) {
+	tb.Helper()
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(errno)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		tb.Fatal(err)
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		Skip(tb, "seccomp is not available: %v", errno)
+	}
+}
