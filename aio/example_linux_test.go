@@ -13,18 +13,18 @@ import (
 func Example() {
 	dir, err := os.MkdirTemp("", "example")
 	if err != nil {
-		log.Panic(err)
+		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 
 	engine, err := aio.New(aio.Config{})
 	if err != nil {
-		log.Panic(err)
+		log.Fatal(err)
 	}
 	defer engine.Close()
 	file, err := engine.OpenFile(filepath.Join(dir, "tensor"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		log.Panic(err)
+		log.Fatal(err)
 	}
 
 	// The read overlaps the write, so it runs after it.
@@ -32,11 +32,11 @@ func Example() {
 	write := aio.NewWrite(file, []byte("hello, disk"), 0)
 	read := aio.NewRead(file, got, 0)
 	if err := engine.Submit(context.Background(), write, read); err != nil {
-		log.Panic(err)
+		log.Fatal(err)
 	}
 	// ... compute while the disk works ...
 	if err := aio.WaitAll(write, read); err != nil {
-		log.Panic(err)
+		log.Fatal(err)
 	}
 	fmt.Println(string(got))
 	// Output: hello
