@@ -102,7 +102,7 @@ func runRow(r *rig, row row, rounds int, progress func(float64)) (RowResult, err
 
 	var ready []side
 	for i, s := range sides {
-		err := warmUp(s)
+		err := warmUp(s, i == 0)
 		if why, ok := errors.AsType[skip](err); ok {
 			result.Skipped = append(result.Skipped, s.name+": "+string(why))
 			if i == 0 {
@@ -146,8 +146,8 @@ func runRow(r *rig, row row, rounds int, progress func(float64)) (RowResult, err
 	return result, nil
 }
 
-func warmUp(s side) error {
-	if s.verify != nil {
+func warmUp(s side, ours bool) error {
+	if ours && s.verify != nil {
 		if err := s.verify(); err != nil {
 			return err
 		}

@@ -83,10 +83,12 @@ func (f fixture) runFio(program string, job fioJob, passes int64) (sample, error
 	cmd := exec.CommandContext(f.ctx, program, job.args(f.size, config.QueueDepth*config.Parallelism, passes)...)
 	cmd.ExtraFiles = []*os.File{f.raw} // descriptor 3
 	ownProcessGroup(cmd)
+	// Make malloc fill fio's buffers, or their page faults would count as part of a read job.
+	tunables := "GLIBC_TUNABLES=glibc.malloc.perturb=1"
 	if job.hugePages {
-		// fio's own huge page options need a reserved pool; this makes its malloc ask for transparent ones.
-		cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+		tunables += ":glibc.malloc.hugetlb=1" // transparent ones; fio's own options need a reserved pool
 	}
+	cmd.Env = append(os.Environ(), tunables)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); f.ctx.Err() != nil {

@@ -31,7 +31,7 @@ type side struct {
 	name string
 	// run takes one sample.
 	run func() (sample, error)
-	// verify, if set, proves once, before the warm-up, that the side moves the right bytes.
+	// verify, if set, proves once, before the warm-up, that our side moves the right bytes.
 	verify func() error
 	// checks on a peer judge ours divided by the peer; on our side, our own figure.
 	checks []check

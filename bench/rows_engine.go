@@ -48,7 +48,8 @@ func (f fixture) fioPeers(rw string) []side {
 	}
 	return []side{
 		job("io_uring", false).want(speed.atLeast(0.95), cpu.shown()),
-		job("io_uring", true).want(speed.shown(), cpu.shown()),
+		// Small pages alone can halve fio's speed, so the target must hold with huge ones too.
+		job("io_uring", true).want(speed.atLeast(0.95), cpu.shown()),
 		job("libaio", false).want(speed.shown(), cpu.atMost(0.6)),
 	}
 }
@@ -150,7 +151,7 @@ func (f fixture) scattered(b batch, l layout) batch {
 
 func scatteredRow(f fixture) ([]side, error) {
 	l := f.adjacent(64 * kib)
-	job := fioJob{engine: "io_uring", rw: "randread", block: l.piece, bytes: l.bytes()}
+	job := fioJob{engine: "io_uring", rw: "randread", block: l.piece, bytes: l.bytes(), hugePages: true}
 	return []side{
 		f.timed("nvmeaio", f.scattered(f.reads(f.pinned, l), l)),
 		f.fio(job).want(speed.atLeast(0.9), cpu.shown()),
