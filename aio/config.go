@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
 )
 
 // A Backend is a way to hand requests to the kernel.
@@ -35,8 +37,8 @@ type Config struct {
 	Backend Backend
 
 	// BlockSize is the most that one kernel request moves. Larger ops are cut
-	// to it and small neighbours merge up to it. It is rounded up to each
-	// file's alignment. The default is 1 MiB and the limit 1 GiB.
+	// to it and small neighbours merge up to it. It is rounded up to 4 KiB,
+	// or to a file's larger alignment. The default is 1 MiB and the limit 1 GiB.
 	BlockSize int
 
 	// QueueDepth is the most requests that one queue has in flight. The
@@ -94,5 +96,6 @@ func (c Config) resolve() (Config, error) {
 		}
 		*s.value = cmp.Or(*s.value, s.fallback)
 	}
+	c.BlockSize = extent.RoundUp(c.BlockSize, minAlign)
 	return c, nil
 }

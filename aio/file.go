@@ -27,6 +27,7 @@ type File struct {
 	align, memoryAlign int64 // of offsets and lengths, and of addresses
 	blockSize          int64
 	direct             atomic.Bool
+	locked             atomic.Bool
 	proven             atomic.Bool // a direct transfer has worked
 
 	mu         sync.Mutex
@@ -143,7 +144,7 @@ func (f *File) Truncate(size int64) error {
 			if err = sysio.Truncate(f.fd, size); err == nil {
 				f.engine.mu.Lock()
 				defer f.engine.mu.Unlock()
-				f.inode.covered = min(f.inode.covered, size)
+				f.inode.length, f.inode.covered = size, min(f.inode.covered, size)
 			}
 		})
 		return err
@@ -166,9 +167,22 @@ func (f *File) Allocate(off, n int64) error {
 		}
 		f.engine.mu.Lock()
 		defer f.engine.mu.Unlock()
-		f.inode.covered = max(f.inode.covered, off+n)
+		f.inode.length, f.inode.covered = max(f.inode.length, off+n), max(f.inode.covered, off+n)
 		return nil
 	})
+}
+
+// TryLock takes an advisory lock on the file, as flock does, until Close. It
+// reports false if another holder is in the way. If the process is killed, the
+// lock lasts until the kernel has finished the file's direct transfers.
+func (f *File) TryLock(exclusive bool) (ok bool, err error) {
+	err = f.call("lock", func() error {
+		if ok, err = sysio.TryLock(f.fd, exclusive); ok {
+			f.locked.Store(true)
+		}
+		return err
+	})
+	return ok, err
 }
 
 // Close refuses new ops on the file, waits for those submitted, and closes
@@ -205,7 +219,10 @@ func (f *File) close() (first bool, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.released = true
-	err = sysio.Close(f.fd)
+	if f.locked.Load() {
+		err = sysio.Unlock(f.fd) // a child between fork and exec would keep it
+	}
+	err = errors.Join(err, sysio.Close(f.fd))
 	if f.bufferedFD >= 0 {
 		err = errors.Join(err, sysio.Close(f.bufferedFD))
 	}

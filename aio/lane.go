@@ -21,6 +21,7 @@ type lane struct {
 	alarm  chan struct{}
 
 	// Guarded by the engine's mutex.
+	requests list[request] // in flight, oldest first
 	inFlight int
 	asleep   bool // would take more work, but has to be told of it
 }
@@ -97,6 +98,7 @@ func (l *lane) run() {
 		l.inFlight -= len(done)
 		e.inFlight -= len(done)
 		for _, r := range done {
+			r.link.remove()
 			e.complete(r)
 		}
 		if e.stopping {
@@ -136,6 +138,7 @@ func (l *lane) fill(batch []*request) []*request {
 			break
 		}
 		batch = append(batch, r)
+		l.requests.pushBack(&r.link, r)
 		l.inFlight++
 	}
 	e.inFlight += len(batch)
@@ -144,11 +147,19 @@ func (l *lane) fill(batch []*request) []*request {
 	return batch
 }
 
-// patience returns how many completions to wait for. With work left over, the
-// device has plenty to do, and waking once for several saves CPU time.
+// patience returns how many completions to wait for. A wake-up costs more CPU
+// time than a request, so a lane sleeps through as many as it can without
+// letting the device run dry or keeping a caller waiting.
 func (l *lane) patience() int {
-	if !l.asleep && l.engine.hasWork() {
-		return max(l.inFlight/8, 1)
+	oldest := l.requests.front()
+	if oldest == nil {
+		return 0
 	}
-	return min(l.inFlight, 1)
+	n := min(l.inFlight/2, oldest.segments[0].op.pending)
+	if oldest.slot != nil {
+		n = min(n, l.inFlight/8) // staging memory has to keep circulating
+	} else if !l.asleep && l.engine.hasWork() {
+		n = max(n, l.inFlight/4)
+	}
+	return max(n, 1)
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math/bits"
 	"os"
+	"syscall"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
@@ -166,7 +167,7 @@ func (f *File) attach(flag int, truncate bool) error {
 		e.inodes[f.id] = f.inode
 	}
 	f.inode.files++
-	f.inode.covered = info.Size
+	f.inode.length, f.inode.covered = info.Size, info.Size
 	e.files[f] = struct{}{}
 	return nil
 }
@@ -244,8 +245,12 @@ func (f *File) openBuffered() error {
 	if err != nil {
 		return err
 	}
-	if f.bufferedFD, err = f.openAgain(f.fd, flag); err != nil {
-		return f.fallBackLocked(fmt.Errorf("no second descriptor for the edges of an unaligned write: %w", err))
+	if f.bufferedFD, err = f.openAgain(f.fd, flag); err == nil {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("no second descriptor for the edges of an unaligned write: %w", err)
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return err // passes, so it is no reason to give up direct I/O
+	}
+	return f.fallBackLocked(err)
 }

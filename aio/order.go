@@ -1,6 +1,10 @@
 package aio
 
-import "github.com/nvmeaio/nvmeaio/internal/treap"
+import (
+	"math"
+
+	"github.com/nvmeaio/nvmeaio/internal/treap"
+)
 
 // lookahead is how many blocked ops of a file a later op can pass. It keeps the
 // cost of ordering linear however the ops overlap.
@@ -13,6 +17,7 @@ const lookahead = 64
 // both reach it through the page cache, which locks it.
 type inode struct {
 	files   int
+	length  int64 // the file is known to be at least this long
 	covered int64 // writes below this offset need no preallocation
 
 	reads, writes treap.Tree // running ops; key: offset, weight: end
@@ -20,17 +25,29 @@ type inode struct {
 	blocked       list[Op]   // in submission order
 }
 
+// claim sets the range by which op is ordered. A read that may meet the end of
+// the file claims all that follows, as a write there moves the end.
+func (in *inode) claim(op *Op) {
+	op.node.Key, op.node.Weight = op.off, op.end
+	if !op.write && op.end > in.length {
+		if last := in.writes.First(op.end); last == nil || last.Key >= op.end {
+			op.node.Weight = math.MaxInt64
+		}
+	}
+}
+
 func conflict(a, b *Op) bool {
-	return (a.write || b.write) && a.off < b.end && b.off < a.end
+	return (a.write || b.write) && a.off < b.node.Weight && b.off < a.node.Weight
 }
 
 func overlaps(running *treap.Tree, op *Op) bool {
 	n := running.First(op.off + 1)
-	return n != nil && n.Key < op.end
+	return n != nil && n.Key < op.node.Weight
 }
 
 // admit reports whether op can run now, and otherwise blocks it.
 func (in *inode) admit(op *Op) bool {
+	in.claim(op)
 	earlier := in.blocked.front()
 	for n := 1; earlier != nil && n < lookahead && !conflict(earlier, op); n++ {
 		earlier = earlier.link.following()
@@ -59,7 +76,6 @@ func (in *inode) busy(op *Op) bool {
 }
 
 func (in *inode) run(op *Op) {
-	op.node.Key, op.node.Weight = op.off, op.end
 	if op.write {
 		in.writes.Insert(&op.node)
 	} else {
@@ -69,6 +85,9 @@ func (in *inode) run(op *Op) {
 
 // leave removes op, running or blocked.
 func (in *inode) leave(op *Op) {
+	if op.reached > op.off {
+		in.length = max(in.length, op.reached)
+	}
 	switch {
 	case op.link.list != nil:
 		op.link.remove()
@@ -87,6 +106,7 @@ func (in *inode) unblock(e *Engine) {
 	passed := make([]*Op, 0, lookahead)
 	for op := in.blocked.front(); op != nil && len(passed) < lookahead; {
 		next := op.link.following()
+		in.claim(op)
 		held := false
 		for i := len(passed) - 1; i >= 0 && !held; i-- {
 			held = conflict(passed[i], op)

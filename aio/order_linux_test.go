@@ -103,3 +103,20 @@ func TestSyncAndTruncateKeepTheirPlace(t *testing.T) {
 		t.wantFile(f, data[:5000])
 	})
 }
+
+// Whether a read meets the end of the file depends on writes that it does not overlap.
+func TestReadSeesTheLengthOfItsTurn(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		e := t.engine(Config{}, hooks{})
+		f, p := t.file(e, nil), testenv.Pinned(t, 3*4096)
+		for range 50 {
+			t.check(f.Truncate(0))
+			early, write, late := NewRead(f, p[:4096], 0), NewWrite(f, p[4096:8192], 1<<20), NewRead(f, p[8192:], 0)
+			t.check(e.Submit(t.Context(), early, write, late))
+			t.check(WaitAll(write, late))
+			if n, err := early.Wait(); n != 0 || !errors.Is(err, io.EOF) {
+				t.Fatalf("read before the write = %d, %v", n, err)
+			}
+		}
+	})
+}

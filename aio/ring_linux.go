@@ -17,6 +17,9 @@ import (
 const (
 	// alarmTag marks the read of the eventfd. Any other user data is a slot.
 	alarmTag = math.MaxUint64
+	// maxPatience bounds a wait for several completions, which a wake-up does
+	// not end, so that a slow file cannot hold up work on another.
+	maxPatience = 10 * time.Millisecond
 	// A ring that cannot be entered for this long is given up. By then the
 	// kernel has timed out whatever was in flight.
 	deadAfter = 2 * time.Minute
@@ -220,7 +223,12 @@ func (r *ring) enter(wait int) {
 	if r.uring.Unsubmitted() > 0 {
 		r.engine.submissions.Add(1)
 	}
-	errno := r.uring.Enter(wait)
+	var errno unix.Errno
+	if wait > 1 {
+		errno = r.uring.EnterWithin(wait, maxPatience)
+	} else {
+		errno = r.uring.Enter(wait)
+	}
 	if errno == 0 || errno == unix.EINTR {
 		r.failingSince = time.Time{}
 		return

@@ -132,6 +132,22 @@ func Allocate(fd int, off, n int64) error {
 	return uninterrupted(func() error { return unix.Fallocate(fd, 0, off, n) })
 }
 
+// TryLock takes an flock lock, or reports false if it would have to wait.
+func TryLock(fd int, exclusive bool) (bool, error) {
+	how := unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
+	err := uninterrupted(func() error { return unix.Flock(fd, how|unix.LOCK_NB) })
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Unlock releases the lock of TryLock.
+func Unlock(fd int) error { return unix.Flock(fd, unix.LOCK_UN) }
+
 // BeyondSizeLimit reports whether RLIMIT_FSIZE forbids a file of that size.
 func BeyondSizeLimit(size int64) bool {
 	var lim unix.Rlimit

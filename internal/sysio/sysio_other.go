@@ -35,4 +35,6 @@ func Transfer(int, bool, [][]byte, int64) (int, error) { return 0, Supported() }
 func Sync(int) error                                   { return Supported() }
 func Truncate(int, int64) error                        { return Supported() }
 func Allocate(int, int64, int64) error                 { return Supported() }
+func TryLock(int, bool) (bool, error)                  { return false, Supported() }
+func Unlock(int) error                                 { return Supported() }
 func BeyondSizeLimit(int64) bool                       { return false }

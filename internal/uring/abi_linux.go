@@ -29,11 +29,13 @@ const MaxBufferSize = 1 << 30
 
 const (
 	featSingleMmap = 1 << 0 // 5.4
+	featExtArg     = 1 << 8 // 5.11
 
 	offRings = 0
 	offSQEs  = 0x10000000
 
 	enterGetEvents = 1 << 0
+	enterExtArg    = 1 << 3
 
 	registerBuffers2      = 15 // 5.13
 	registerBuffersUpdate = 16 // 5.13
@@ -98,11 +100,18 @@ type rsrcUpdate struct {
 	nr, _     uint32
 }
 
+// geteventsArg is struct io_uring_getevents_arg.
+type geteventsArg struct {
+	_  [2]uint64
+	ts *unix.Timespec
+}
+
 // Each index is out of range, at compile time, unless the size is the kernel's.
 var (
 	_ = [1]byte{}[unsafe.Sizeof(SQE{})-64]
 	_ = [1]byte{}[unsafe.Sizeof(CQE{})-16]
 	_ = [1]byte{}[unsafe.Sizeof(params{})-120]
+	_ = [1]byte{}[unsafe.Sizeof(geteventsArg{})-24]
 	_ = [1]byte{}[unsafe.Sizeof(rsrcRegister{})-32]
 	_ = [1]byte{}[unsafe.Sizeof(rsrcUpdate{})-32]
 )

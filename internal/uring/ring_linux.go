@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,7 @@ import (
 // heap or mapped, and be kept alive by the caller until its CQE arrives.
 type Ring struct {
 	fd            int
+	features      uint32
 	rings, sqeMem []byte
 
 	sqHead, sqTail *atomic.Uint32
@@ -31,7 +33,7 @@ func Setup(entries int, flags uint32) (*Ring, error) {
 	if errno != 0 {
 		return nil, os.NewSyscallError("io_uring_setup", errno)
 	}
-	r := &Ring{fd: int(fd)}
+	r := &Ring{fd: int(fd), features: p.features}
 	if err := r.mapQueues(&p); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
@@ -99,6 +101,22 @@ func (r *Ring) Unpush() (userData uint64, ok bool) {
 func (r *Ring) Enter(wait int) unix.Errno {
 	// Never RawSyscall: submitting alone can sleep when the device is busy.
 	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(r.Unsubmitted()), uintptr(wait), enterGetEvents, 0, 0)
+	return errno
+}
+
+// EnterWithin is Enter with a limit on the wait, which is no error to reach.
+// A kernel that cannot limit it waits for one completion only.
+func (r *Ring) EnterWithin(wait int, limit time.Duration) unix.Errno {
+	if r.features&featExtArg == 0 {
+		return r.Enter(min(wait, 1))
+	}
+	ts := unix.NsecToTimespec(int64(limit))
+	arg := geteventsArg{ts: &ts}
+	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(r.Unsubmitted()), uintptr(wait),
+		enterGetEvents|enterExtArg, uintptr(unsafe.Pointer(&arg)), unsafe.Sizeof(arg))
+	if errno == unix.ETIME {
+		return 0
+	}
 	return errno
 }
 
