@@ -1,0 +1,82 @@
+// Package tensor holds the rules for a tensor's name, type and shape, which
+// the store's format and safetensors share.
+package tensor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
+
+// The limits of one tensor.
+const (
+	MaxNameLength = 4096
+	MaxRank       = 64
+	MaxSize       = 1 << 40
+)
+
+// MetadataKey is where safetensors keeps its metadata, so no tensor can have that name.
+const MetadataKey = "__metadata__"
+
+// A Type is an element type.
+type Type struct {
+	Name string
+	Bits int
+}
+
+// Types lists the element types in the order of safetensors. A type's place in
+// it is its code in a store, so new ones go at the end.
+var Types = []Type{
+	{"BOOL", 8}, {"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"U8", 8}, {"I8", 8},
+	{"F8_E5M2", 8}, {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
+	{"I16", 16}, {"U16", 16}, {"F16", 16}, {"BF16", 16},
+	{"I32", 32}, {"U32", 32}, {"F32", 32},
+	{"C64", 64}, {"F64", 64}, {"I64", 64}, {"U64", 64},
+}
+
+// Code returns the place of the named type in Types, or -1.
+func Code(dtype string) int {
+	return slices.IndexFunc(Types, func(t Type) bool { return t.Name == dtype })
+}
+
+// CheckName returns why name cannot be a tensor's.
+func CheckName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("name is empty")
+	case len(name) > MaxNameLength:
+		return fmt.Errorf("name has %d bytes; the limit is %d", len(name), MaxNameLength)
+	case !utf8.ValidString(name):
+		return errors.New("name is not valid UTF-8")
+	case name == MetadataKey:
+		return errors.New("name is reserved by safetensors")
+	}
+	return nil
+}
+
+// Size returns the bytes of a tensor, or why there can be no such tensor.
+func Size(dtype string, shape []int64) (int64, error) {
+	code := Code(dtype)
+	switch {
+	case code < 0:
+		return 0, fmt.Errorf("unknown dtype %.40q", dtype)
+	case len(shape) > MaxRank:
+		return 0, fmt.Errorf("shape has %d dimensions; the limit is %d", len(shape), MaxRank)
+	case len(shape) > 0 && slices.Min(shape) < 0:
+		return 0, fmt.Errorf("shape %v has a negative dimension", shape)
+	case slices.Contains(shape, 0):
+		return 0, nil
+	}
+	bits := int64(Types[code].Bits)
+	for _, n := range shape {
+		if n > MaxSize*8/bits {
+			return 0, fmt.Errorf("shape %v of %s is above the limit of 1 TiB", shape, dtype)
+		}
+		bits *= n
+	}
+	if bits%8 != 0 {
+		return 0, fmt.Errorf("shape %v of %s is not a whole number of bytes", shape, dtype)
+	}
+	return bits / 8, nil
+}

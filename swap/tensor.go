@@ -1,0 +1,117 @@
+package swap
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// A DType is the type of a tensor's elements, under its safetensors name.
+type DType string
+
+// The element types. The store moves their bytes and never looks at values.
+const (
+	BOOL        DType = "BOOL"
+	F4          DType = "F4"
+	F6_E2M3     DType = "F6_E2M3"
+	F6_E3M2     DType = "F6_E3M2"
+	U8          DType = "U8"
+	I8          DType = "I8"
+	F8_E5M2     DType = "F8_E5M2"
+	F8_E4M3     DType = "F8_E4M3"
+	F8_E8M0     DType = "F8_E8M0"
+	F8_E4M3FNUZ DType = "F8_E4M3FNUZ"
+	F8_E5M2FNUZ DType = "F8_E5M2FNUZ"
+	I16         DType = "I16"
+	U16         DType = "U16"
+	F16         DType = "F16"
+	BF16        DType = "BF16"
+	I32         DType = "I32"
+	U32         DType = "U32"
+	F32         DType = "F32"
+	C64         DType = "C64"
+	F64         DType = "F64"
+	I64         DType = "I64"
+	U64         DType = "U64"
+)
+
+func (d DType) String() string { return string(d) }
+
+// Bits returns the size of one element, or 0 for an unknown type.
+func (d DType) Bits() int {
+	if code := tensor.Code(string(d)); code >= 0 {
+		return tensor.Types[code].Bits
+	}
+	return 0
+}
+
+// Info describes a tensor. Shape is copied on its way in and out of a store.
+type Info struct {
+	Name  string // 1 to 4096 bytes of UTF-8
+	DType DType
+	Shape []int64 // up to 64 dimensions; none means one element
+
+	// Scratch marks a tensor that no commit keeps, such as a gradient. It is
+	// gone after Rollback or Close, and never counts as an uncommitted change.
+	Scratch bool
+}
+
+// Size returns the tensor's length in bytes, at most 1 TiB, or -1 if its
+// DType and Shape describe no tensor.
+func (i Info) Size() int64 {
+	n, err := tensor.Size(string(i.DType), i.Shape)
+	if err != nil {
+		return -1
+	}
+	return n
+}
+
+// check returns the size of a valid tensor.
+func (i Info) check() (int64, error) {
+	if err := tensor.CheckName(i.Name); err != nil {
+		return 0, err
+	}
+	return tensor.Size(string(i.DType), i.Shape)
+}
+
+func (i Info) clone() Info {
+	i.Shape = slices.Clone(i.Shape)
+	return i
+}
+
+// A Tensor is a description with the memory that holds its bytes: Data, or
+// Device for memory that the CPU cannot address. The memory stays the
+// caller's, and a call uses it only until it returns or its Pending ends.
+type Tensor struct {
+	Info
+	Data   []byte
+	Device device.Memory
+}
+
+// memorySize returns the length of t's memory.
+func (t Tensor) memorySize() (int64, error) {
+	switch {
+	case t.Device == nil:
+		return int64(len(t.Data)), nil
+	case t.Data != nil:
+		return 0, errors.New("both Data and Device are set")
+	}
+	return devcopy.Size(t.Device)
+}
+
+// checkFilled returns the size of a valid tensor whose memory is exactly that long.
+func (t Tensor) checkFilled() (int64, error) {
+	size, err := t.check()
+	if err != nil {
+		return 0, err
+	}
+	have, err := t.memorySize()
+	if err == nil && have != size {
+		err = fmt.Errorf("shape %v of %s takes %d bytes, but the data has %d", t.Shape, t.DType, size, have)
+	}
+	return size, err
+}
