@@ -13,6 +13,18 @@ func (e *Engine) hasWork() bool {
 	return e.ready.front() != nil || e.head(&e.unstaged) != nil
 }
 
+// backlog estimates how many requests wait for a lane, counting up to limit.
+func (e *Engine) backlog(limit int) int {
+	n := 0
+	for r := e.ready.front(); r != nil && n < limit; r = r.link.following() {
+		n++
+	}
+	for s := e.unstaged.front(); s != nil && n < limit; s = s.link.following() {
+		n += 1 + int(min((s.end-s.off-1)/s.op.file.blockSize, int64(limit)))
+	}
+	return n
+}
+
 // next returns the request for a lane to run next, or nil. The oldest op goes
 // first, so that a caller who waits in order gets each result soonest.
 func (e *Engine) next() *request {

@@ -126,13 +126,13 @@ func (l *lane) run() {
 	}
 }
 
-// fill takes as many requests as the lane has room for.
+// fill takes the lane's share of the requests.
 func (l *lane) fill(batch []*request) []*request {
 	e := l.engine
 	if e.config.Lockstep && l.inFlight > 0 {
 		return batch
 	}
-	for l.inFlight < e.config.QueueDepth {
+	for range l.share() {
 		r := e.next()
 		if r == nil {
 			break
@@ -145,6 +145,22 @@ func (l *lane) fill(batch []*request) []*request {
 	e.stats.MaxInFlight = max(e.stats.MaxInFlight, e.inFlight)
 	l.asleep = l.inFlight == 0 || l.inFlight < e.config.QueueDepth && !e.config.Lockstep
 	return batch
+}
+
+// share returns how many requests to take: all that the lane has room for,
+// unless that would leave other lanes idle.
+func (l *lane) share() int {
+	e := l.engine
+	room, takers := e.config.QueueDepth-l.inFlight, 1
+	for _, other := range e.lanes {
+		if other != l && other.inFlight == 0 {
+			takers++
+		}
+	}
+	if takers == 1 {
+		return room
+	}
+	return min(room, (e.backlog(room*takers)+takers-1)/takers)
 }
 
 // patience returns how many completions to wait for. A wake-up costs more CPU

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
@@ -117,6 +118,32 @@ func TestReadSeesTheLengthOfItsTurn(t *testing.T) {
 			if n, err := early.Wait(); n != 0 || !errors.Is(err, io.EOF) {
 				t.Fatalf("read before the write = %d, %v", n, err)
 			}
+		}
+	})
+}
+
+func TestQueuesShareAnOpThatFitsInOne(t *testing.T) {
+	const lanes, blocks = 4, 64
+	eachBackend(t, func(t rig) {
+		for _, lockstep := range []bool{false, true} {
+			g := t.gate()
+			e := t.engine(Config{BlockSize: 4096, Parallelism: lanes, Lockstep: lockstep}, hooks{before: func(*request) { g.pass() }})
+			data, got := testenv.Random(1, blocks*4096), testenv.Pinned(t, blocks*4096)
+			op := NewRead(t.file(e, data), got, 0)
+			t.check(e.Submit(t.Context(), op))
+			for deadline := time.Now().Add(5 * time.Second); e.Stats().MaxInFlight < blocks && time.Now().Before(deadline); {
+				time.Sleep(time.Millisecond)
+			}
+			e.mu.Lock()
+			for i, l := range e.lanes {
+				if l.inFlight != blocks/lanes {
+					t.Errorf("lockstep %v: queue %d took %d of %d blocks", lockstep, i, l.inFlight, blocks)
+				}
+			}
+			e.mu.Unlock()
+			g.open()
+			t.check(WaitAll(op))
+			t.wantBytes("read", got, data)
 		}
 	})
 }
