@@ -192,3 +192,29 @@ func TestCyclesLeakNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestCancelDropsQueuedCopies(t *testing.T) {
+	const block, blocks = 64 << 10, 32
+	eachBackend(t, func(t rig) {
+		for _, newOp := range []func(*File, device.Memory, int64) *Op{NewDeviceRead, NewDeviceWrite} {
+			e := t.engine(Config{BlockSize: block}, hooks{})
+			f, g := t.file(e, make([]byte, blocks*block)), t.gate()
+			var copies atomic.Int32
+			op := newOp(f, &testenv.Device{Data: make([]byte, blocks*block), Before: func([]byte, int64) error {
+				copies.Add(1)
+				g.pass()
+				return nil
+			}}, 0)
+			behind := NewWrite(f, []byte{1}, 0) // ends as soon as the engine has seen the cancellation
+			ctx, cancel := context.WithCancel(t.Context())
+			t.check(e.Submit(ctx, op, behind))
+			<-g.reached
+			cancel()
+			<-behind.Done()
+			g.open()
+			if n, err := op.Wait(); !errors.Is(err, context.Canceled) || copies.Load() > deviceCopiers || n > int(copies.Load())*block {
+				t.Errorf("cancelled op = %d, %v after %d copies", n, err, copies.Load())
+			}
+		}
+	})
+}

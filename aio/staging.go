@@ -116,6 +116,7 @@ func (c *copiers) run() {
 	e.mu.Lock()
 	for r := c.queue.front(); r != nil; r = c.queue.front() {
 		r.link.remove()
+		r.skipCancelled()
 		e.unlock()
 		ok := r.copy()
 		e.mu.Lock()
@@ -129,6 +130,16 @@ func (c *copiers) run() {
 	e.unlock()
 }
 
+// skipCancelled fails the segments of cancelled ops, so that Wait does not sit
+// through a whole staging pool of slow copies. It needs the engine's mutex.
+func (r *request) skipCancelled() {
+	for i, s := range r.segments {
+		if b := s.op.batch; b != nil {
+			r.segments[i].copyErr = b.err
+		}
+	}
+}
+
 // copy fills the staging memory of a write, or empties that of a read as far
 // as the read got. It reports whether every segment succeeded.
 func (r *request) copy() (ok bool) {
@@ -140,10 +151,10 @@ func (r *request) copy() (ok bool) {
 		if !r.write {
 			end = min(end, r.pos)
 		}
-		if end > s.off {
+		if end > s.off && s.copyErr == nil {
 			s.copyErr = s.op.copy(slot[s.off-r.off:end-r.off], s.off)
-			ok = ok && s.copyErr == nil
 		}
+		ok = ok && s.copyErr == nil
 	}
 	return ok
 }

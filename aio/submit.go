@@ -162,6 +162,7 @@ type batch struct {
 	ops  []*Op
 	left int
 	stop func() bool
+	err  error // set once the context has ended
 }
 
 func contextError(ctx context.Context) error {
@@ -179,6 +180,7 @@ func (e *Engine) cancel(ctx context.Context, b *batch) {
 	err := contextError(ctx)
 	e.mu.Lock()
 	defer e.unlock()
+	b.err = err
 	// From the back, so that no op starts only to be cancelled next.
 	for _, op := range slices.Backward(b.ops) {
 		if op.state.Load() == opEnded {
