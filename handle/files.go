@@ -24,7 +24,6 @@ var openFiles = newFileBudget()
 type fileBudget struct {
 	mu      sync.Mutex
 	changed sync.Cond
-	opening int
 	held    int
 	closes  uint64
 }
@@ -35,33 +34,32 @@ func newFileBudget() *fileBudget {
 	return b
 }
 
-// open calls openFile once fewer than limit files are open. The file must go
-// back through b.close.
-func (b *fileBudget) open(limit int, openFile func() (*aio.File, error)) (*aio.File, error) {
+// open calls start once fewer than limit files are open. If start succeeds, it
+// has opened one file, which must go back through b.close.
+func (b *fileBudget) open(limit int, start func() error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for {
-		for b.opening+b.held >= limit {
+		for b.held >= limit {
 			b.changed.Wait()
 		}
 		closes := b.closes
-		b.opening++
+		b.held++
 		b.mu.Unlock()
-		f, err := openFile()
+		err := start()
 		b.mu.Lock()
-		b.opening--
 		if err == nil {
-			b.held++
-			return f, nil
+			return nil
 		}
+		b.held--
 		b.changed.Broadcast()
 
 		// The program may use more than its half. Each retry follows the end of
-		// an op, and the error stands once there is no op left to wait for.
+		// another op, and the error stands once there is no op left to wait for.
 		if !errors.Is(err, syscall.EMFILE) || (b.held == 0 && b.closes == closes) {
-			return nil, err
+			return err
 		}
-		for b.closes == closes {
+		for b.held > 0 && b.closes == closes {
 			b.changed.Wait()
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -147,6 +148,14 @@ func TestProgramHoldsMostDescriptors(t *testing.T) {
 		for i := range 200 {
 			wantBytes(t, got[i*4096:][:4096], data)
 		}
+
+		// An unaligned write needs two descriptors, and here finds only the first.
+		check(t, taken[2].Close())
+		for i := range 200 {
+			check(t, h.AsyncPwrite(data[i:][:1], path, int64(len(data)+i)))
+		}
+		retires(t, 200)(h.Wait())
+		wantFile(t, path, slices.Concat(data, data[:200]))
 	})
 }
 

@@ -121,17 +121,21 @@ func (h *Handle) start(o *op) error {
 		return o.errorAt(o.off, fmt.Errorf("offset out of range: %w", fs.ErrInvalid))
 	}
 	o.lease = o.mem.lease()
-	var err error
-	if o.file, err = openFiles.open(h.maxFiles, func() (*aio.File, error) { return h.open(o) }); err != nil {
+	// Submitting is part of the try, as an unaligned write opens its second descriptor there.
+	err := openFiles.open(h.maxFiles, func() (err error) {
+		if o.file, err = h.open(o); err != nil {
+			return err
+		}
+		o.io = o.mem.newOp(o.write, o.file, o.off)
+		if err := h.submit(o); err != nil {
+			return errors.Join(err, o.file.Close())
+		}
+		return nil
+	})
+	if err != nil {
 		o.lease.Release()
-		return err
 	}
-	o.io = o.mem.newOp(o.write, o.file, o.off)
-	if err := h.submit(o); err != nil {
-		o.lease.Release()
-		return errors.Join(err, openFiles.close(o.file))
-	}
-	return nil
+	return err
 }
 
 func (h *Handle) open(o *op) (*aio.File, error) {
