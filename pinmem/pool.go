@@ -25,6 +25,11 @@ const slabSize = 2 * sysio.HugePage
 // A Pool lends buffers of any size within a limit. It maps memory only as it
 // is needed, and keeps it for reuse.
 //
+// Buffers of different sizes can share a mapping, which counts in full while
+// any of them is lent out. So a request may have to wait for every other buffer,
+// even if the sizes add up to less than the limit: a caller that holds buffers
+// of other sizes should use TryGet, not Get.
+//
 // The caller owns a buffer until it calls the buffer's Free. A reused buffer
 // holds its old contents. A Pool is safe for concurrent use.
 type Pool struct {
