@@ -1,0 +1,11 @@
+// Package swap is a crash-safe tensor store in one file, fast enough to train
+// from and safe enough to be the checkpoint.
+//
+// [Store.Put] and [Store.Get] move whole tensors, and every read is checked
+// against a checksum. Changes are visible at once, but only [Store.Commit]
+// makes them last: after a kill or a power loss the store opens at exactly one
+// whole commit, and never at an older one than the last that returned.
+//
+// [Store.Import] and [Store.Export] convert from and to safetensors, and
+// [OpenSafetensors] and [SaveSafetensors] use that format without a store.
+package swap

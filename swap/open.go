@@ -1,0 +1,149 @@
+package swap
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// Options are the settings of Open. The zero Options work.
+type Options struct {
+	// ReadOnly opens an existing store without ever changing the file. Several
+	// readers can share a store, but not with a writer.
+	ReadOnly bool
+
+	// MustExist keeps Open from making a new store.
+	MustExist bool
+
+	// Temporary makes a new store in a file without a name, so that nothing is
+	// left after Close or a kill. The path only picks the folder: itself if it
+	// is one, else the one that it lies in. Commit then writes nothing, and
+	// marks what Rollback returns to.
+	Temporary bool
+
+	// MaxSize caps the growth of the file, in bytes. Zero means no cap, and the
+	// least is 256 KiB. A Put needs room for the new value beside the old.
+	MaxSize int64
+
+	// Engine moves the store's bytes, and must outlive it. By default the
+	// store has an engine of its own.
+	Engine *aio.Engine
+}
+
+const (
+	minMaxSize = 256 << 10
+
+	// A killed writer keeps its lock until the disk has taken its last writes.
+	lockPatience = time.Second
+	lockPoll     = 10 * time.Millisecond
+)
+
+func (o Options) check() error {
+	switch {
+	case o.Temporary && (o.ReadOnly || o.MustExist):
+		return errors.New("a temporary store is always new and writable")
+	case o.MaxSize != 0 && o.MaxSize < minMaxSize:
+		return fmt.Errorf("MaxSize is %d; the least is %d", o.MaxSize, minMaxSize)
+	}
+	return nil
+}
+
+// Open opens the store at path at its last commit. If the file is absent or
+// empty, it makes a new store there, with mode 0600.
+//
+// It fails with ErrLocked, ErrNotStore, ErrNewerFormat or ErrCorrupt, and then
+// leaves the file as it was. One damaged superblock or index copy loses
+// nothing, and a writable Open repairs it.
+func Open(path string, opts Options) (s *Store, err error) {
+	defer func() { err = newError("open", path, err) }()
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	engine := opts.Engine
+	if engine == nil {
+		if engine, err = aio.New(aio.Config{}); err != nil {
+			return nil, err
+		}
+		defer func() {
+			if err != nil {
+				_ = engine.Close() // it holds nothing of the caller's
+			}
+		}()
+	}
+	file, err := openFile(engine, path, opts)
+	if err != nil {
+		return nil, err
+	}
+	if s, err = openDisk(engineDisk{file, engine}, path, opts); err == nil && !opts.ReadOnly && !opts.Temporary {
+		// Also for an old store: its maker may have died before doing this.
+		err = syncFolderOf(path)
+	}
+	if err != nil {
+		_ = file.Close() // nothing was stored
+		return nil, err
+	}
+	s.engine, s.ownsEngine = engine, opts.Engine == nil
+	return s, nil
+}
+
+func openFile(engine *aio.Engine, path string, opts Options) (*aio.File, error) {
+	if opts.Temporary {
+		return openUnnamed(engine, path)
+	}
+	flag := os.O_RDWR | os.O_CREATE
+	if opts.ReadOnly {
+		flag = os.O_RDONLY
+	} else if opts.MustExist {
+		flag = os.O_RDWR
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+		return nil, fmt.Errorf("%w: it is not a regular file", ErrNotStore)
+	}
+	file, err := engine.OpenFile(path, flag, 0o600)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, pathErr.Err // the caller names the path
+	}
+	for deadline := time.Now().Add(lockPatience); err == nil; time.Sleep(lockPoll) {
+		var locked bool
+		if locked, err = file.TryLock(!opts.ReadOnly); locked {
+			return file, nil
+		}
+		if err == nil && time.Now().After(deadline) {
+			err = ErrLocked
+		}
+	}
+	_ = file.Close() // nothing was written
+	return nil, err
+}
+
+func openUnnamed(engine *aio.Engine, path string) (*aio.File, error) {
+	folder := path
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		folder = filepath.Dir(path)
+	}
+	file, err := os.OpenFile(folder, os.O_RDWR|sysio.Unnamed, 0o600)
+	if err != nil {
+		// Without O_TMPFILE the file has a name for a moment.
+		if file, err = os.CreateTemp(folder, ".swap-*"); err != nil {
+			return nil, err
+		}
+		defer func() { _ = os.Remove(file.Name()) }()
+	}
+	defer file.Close()
+	return engine.NewFile(file)
+}
+
+func syncFolderOf(path string) error {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(target))
+}

@@ -1,0 +1,296 @@
+package swap
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+)
+
+// A Store is a set of named tensors in one file.
+//
+// It is safe for concurrent use: a Get beside a Put of the same name sees the
+// old value or the new one, whole. It keeps none of the caller's memory after
+// a call has returned or, for an asynchronous call, its Pending has ended.
+type Store struct {
+	path                string
+	disk                disk
+	engine              *aio.Engine
+	ownsEngine          bool
+	readOnly, temporary bool
+	scratch             *pinmem.Pool
+	asyncSlots          chan struct{}
+
+	bytesRead, bytesWritten atomic.Int64
+	broken                  atomic.Pointer[error] // why nothing may be written any more
+
+	// committing is held, before mu, by whatever reads or replaces the commit on disk.
+	committing sync.Mutex
+	root       storefile.Superblock // written under both mutexes
+
+	mu           sync.Mutex
+	open         bool
+	calls        int       // unfinished calls, which Close waits for
+	idle         sync.Cond // signalled when calls drops to zero
+	tensors      map[string]*entry
+	metadata     map[string]string
+	metadataCopy map[string]string // for snapshots; nil after a change
+	sizes        sizes
+	changes      uint64 // counts the changes that a commit would keep
+	committed    commit
+	space        space
+	areas        []*area
+	vacated      []span // moved away from, but still in the index on disk
+
+	puts       map[*Pending]struct{} // asynchronous puts that are running, or have failed unreported
+	latestPut  map[string]*Pending   // the last running one of each name
+	sweeping   bool
+	incomplete bool // a sweep has failed since the last Rollback
+}
+
+// sizes are sums over the current tensors and metadata.
+type sizes struct{ tensors, index, metadata int64 }
+
+// An entry is one value of a tensor. Its chunks are freed when the last
+// reference goes: that of the current set, of a commit, or of a call.
+type entry struct {
+	storefile.Tensor
+	scratch bool
+
+	// Guarded by the store's mutex. Chunks change only while no one else looks.
+	refs     int
+	readers  int   // the references that belong to calls
+	unusable error // why the current value cannot be read
+}
+
+func newEntry(info Info, size int64) *entry {
+	return &entry{
+		Tensor: storefile.Tensor{
+			Name: info.Name, DType: string(info.DType), Shape: slices.Clone(info.Shape), Size: size,
+			Chunks: make([]storefile.Chunk, storefile.ChunkCount(size)),
+		},
+		scratch: info.Scratch,
+	}
+}
+
+func (e *entry) info() Info {
+	return Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape, Scratch: e.scratch}.clone()
+}
+
+// chunksAt returns the chunks that hold n bytes at off, a chunk border.
+func (e *entry) chunksAt(off, n int64) []storefile.Chunk {
+	return e.Chunks[off/chunkSize:][:storefile.ChunkCount(n)]
+}
+
+// indexSize returns what e adds to the index. It accepts a nil entry.
+func (e *entry) indexSize() int64 {
+	if e == nil || e.scratch {
+		return 0
+	}
+	return e.RecordSize()
+}
+
+// unref needs the store's mutex, as do set, usable and writable.
+func (s *Store) unref(e *entry) {
+	if e.refs--; e.refs == 0 {
+		s.space.releaseChunks(e.Chunks, e.Size)
+	}
+}
+
+// set makes e the current value of name, or deletes the name if e is nil.
+func (s *Store) set(name string, e *entry) {
+	old := s.tensors[name]
+	if old.indexSize() > 0 || e.indexSize() > 0 {
+		s.changes++
+	}
+	s.sizes.index += e.indexSize() - old.indexSize()
+	if e == nil {
+		delete(s.tensors, name)
+	} else {
+		e.refs++
+		s.tensors[name] = e
+		s.sizes.tensors += e.Size
+	}
+	if old != nil {
+		s.sizes.tensors -= old.Size
+		s.unref(old)
+	}
+}
+
+func (s *Store) usable() error {
+	if !s.open {
+		return fs.ErrClosed
+	}
+	return nil
+}
+
+func (s *Store) writable() error {
+	switch {
+	case !s.open:
+		return fs.ErrClosed
+	case s.readOnly:
+		return ErrReadOnly
+	}
+	return s.intact()
+}
+
+func (s *Store) intact() error {
+	if err := s.broken.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// begin counts a call that Close has to wait for, if allowed has no objection.
+func (s *Store) begin(allowed func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := allowed(); err != nil {
+		return err
+	}
+	s.calls++
+	return nil
+}
+
+func (s *Store) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.calls--; s.calls == 0 {
+		s.idle.Broadcast()
+	}
+}
+
+// Stat describes a tensor. Like Get, it first waits for earlier asynchronous
+// puts of that name.
+func (s *Store) Stat(name string) (Info, error) {
+	s.lockAfterPut(name)
+	defer s.mu.Unlock()
+	if err := s.usable(); err != nil {
+		return Info{}, s.wrap("stat", err)
+	}
+	e := s.tensors[name]
+	if e == nil {
+		return Info{}, s.wrap("stat", tensorError{name, errNoTensor})
+	}
+	return e.info(), nil
+}
+
+// Names yields, in sorted order, the names that the store has when the loop
+// starts. The loop may change the store.
+func (s *Store) Names() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		s.mu.Lock()
+		names := slices.AppendSeq(make([]string, 0, len(s.tensors)), maps.Keys(s.tensors))
+		s.mu.Unlock()
+		slices.Sort(names)
+		slices.Values(names)(yield)
+	}
+}
+
+// Delete removes a tensor. Its space is reused once no commit and no read
+// refers to it. A missing name matches fs.ErrNotExist.
+func (s *Store) Delete(name string) error {
+	s.lockAfterPut(name)
+	defer s.mu.Unlock()
+	if err := s.writable(); err != nil {
+		return s.wrap("delete", err)
+	}
+	if s.tensors[name] == nil {
+		return s.wrap("delete", tensorError{name, errNoTensor})
+	}
+	if err := s.replaceable(name); err != nil {
+		return s.wrap("delete", err)
+	}
+	s.set(name, nil)
+	return nil
+}
+
+// Stats describes a store at one moment.
+type Stats struct {
+	Version     int    // of the file's format
+	Generation  uint64 // grows with each commit that reaches the file
+	Uncommitted bool   // whether Close would drop changes
+
+	Tensors     int
+	TensorBytes int64 // the sum of their sizes
+	FileSize    int64
+	FreeBytes   int64 // the part of the file that is ready for reuse
+
+	// BytesRead and BytesWritten count all transfers since Open, padding and
+	// commits included. BytesWritten is what wears the drive.
+	BytesRead, BytesWritten int64
+
+	Mode aio.Mode
+}
+
+// Stats returns the store's current figures.
+func (s *Store) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.disk == nil {
+		return Stats{}
+	}
+	return Stats{
+		Version:      storefile.Version,
+		Generation:   s.root.Generation,
+		Uncommitted:  s.uncommitted(),
+		Tensors:      len(s.tensors),
+		TensorBytes:  s.sizes.tensors,
+		FileSize:     s.space.size,
+		FreeBytes:    s.space.free.Total(),
+		BytesRead:    s.bytesRead.Load(),
+		BytesWritten: s.bytesWritten.Load(),
+		Mode:         s.disk.Mode(),
+	}
+}
+
+func (s *Store) uncommitted() bool { return !s.temporary && s.changes != s.committed.changes }
+
+// Close waits for running calls and closes the file. It never commits: if that
+// drops changes, it still closes the store and returns ErrUncommitted. It also
+// reports asynchronous puts that failed unreported. Later calls return nil.
+//
+// A function that the store calls, such as a Reader's or a sweep's, must not
+// call Close.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	wasOpen := s.open
+	s.open = false
+	for s.calls > 0 {
+		s.idle.Wait()
+	}
+	if !wasOpen {
+		s.mu.Unlock()
+		return nil
+	}
+	err := s.reportFailedPuts()
+	if s.uncommitted() {
+		err = errors.Join(ErrUncommitted, err)
+	}
+	s.tensors, s.metadata, s.committed.entries = nil, nil, nil
+	s.mu.Unlock()
+
+	err = errors.Join(err, s.disk.Close(), s.scratch.Close())
+	if s.ownsEngine {
+		err = errors.Join(err, s.engine.Close())
+	}
+	return s.wrap("close", err)
+}
+
+// breakOn stops all writing after a failure that leaves the state of the disk
+// unknown. Only Open can find out again which commit is there.
+func (s *Store) breakOn(err error) error {
+	if err != nil {
+		why := fmt.Errorf("store takes no more writes until it is reopened, after: %w", err)
+		s.broken.CompareAndSwap(nil, &why)
+	}
+	return err
+}
