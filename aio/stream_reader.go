@@ -1,0 +1,159 @@
+package aio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+)
+
+// A StreamReader reads a file from start to end, ahead of its caller.
+//
+// It holds up to 32 MiB of pinned memory until Close, and keeps no buffer of
+// the caller's after a call returns. Once a read has failed, every later one
+// fails. It is not safe for concurrent use.
+type StreamReader struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	file   *File
+	ring   streamRing
+
+	size    int64
+	pos     int64  // of the caller
+	buf     []byte // the bytes of the file from start on, or nil
+	start   int64
+	next    int64 // the first byte not yet asked for
+	window  int   // buffers to keep in flight; it grows as the caller reads on
+	err     error
+	stopped bool
+}
+
+// OpenStream opens name for reading, up to the length that it has now. When
+// ctx ends, the stream fails.
+func (e *Engine) OpenStream(ctx context.Context, name string) (*StreamReader, error) {
+	if err := contextError(ctx); err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	file, err := e.OpenFile(name, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	size, err := file.Size()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	r := &StreamReader{file: file, size: size}
+	r.ctx, r.cancel = context.WithCancel(ctx)
+	return r, nil
+}
+
+// Read implements io.Reader. If the file has shrunk since it was opened, the
+// error matches io.ErrUnexpectedEOF.
+func (r *StreamReader) Read(p []byte) (int, error) {
+	ready, err := r.ready()
+	n := copy(p, ready)
+	r.pos += int64(n)
+	return n, err
+}
+
+// WriteTo implements io.WriterTo: w is given the stream's own buffers.
+func (r *StreamReader) WriteTo(w io.Writer) (total int64, err error) {
+	for {
+		ready, err := r.ready()
+		if err == io.EOF { //nolint:errorlint // ready returns it bare
+			return total, nil
+		} else if err != nil {
+			return total, err
+		}
+		n, err := w.Write(ready)
+		r.pos += int64(n)
+		total += int64(n)
+		if err == nil && n < len(ready) {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+}
+
+// Seek implements io.Seeker. A short step forward keeps what was read ahead.
+func (r *StreamReader) Seek(offset int64, whence int) (int64, error) {
+	switch whence {
+	case io.SeekStart:
+	case io.SeekCurrent:
+		offset += r.pos
+	case io.SeekEnd:
+		offset += r.size
+	default:
+		offset = -1
+	}
+	switch {
+	case r.stopped:
+		return 0, r.file.pathError("seek", fs.ErrClosed)
+	case offset < 0:
+		return 0, r.file.pathError("seek", fs.ErrInvalid)
+	}
+	r.pos = offset
+	return offset, nil
+}
+
+// Close stops the reading ahead, frees the memory and closes the file.
+func (r *StreamReader) Close() error {
+	if r.stopped {
+		return r.file.pathError("close", fs.ErrClosed)
+	}
+	r.stopped, r.buf, r.err = true, nil, r.file.pathError("read", fs.ErrClosed)
+	r.cancel()
+	err := r.ring.free()
+	_, closeErr := r.file.close()
+	return errors.Join(err, closeErr)
+}
+
+// ready returns at least one byte of the file at pos, or an error.
+func (r *StreamReader) ready() ([]byte, error) {
+	if r.err == nil {
+		r.err = r.file.pathError("read", contextError(r.ctx))
+	}
+	for r.err == nil {
+		switch at := r.pos - r.start; {
+		case r.pos >= r.size:
+			return nil, io.EOF
+		case at >= 0 && at < int64(len(r.buf)):
+			return r.buf[at:], nil
+		}
+		r.err = r.fetch()
+	}
+	return nil, r.err
+}
+
+// fetch replaces buf with the next buffer on the way to pos.
+func (r *StreamReader) fetch() (err error) {
+	if r.buf != nil {
+		r.ring.put(r.buf)
+		r.buf = nil
+	}
+	if r.pos < r.start || r.pos > r.next {
+		_ = r.ring.drain() // nobody wants those bytes
+		r.next, r.window = r.pos&^(r.file.align-1), 0
+	}
+	r.window = min(r.window+2, streamBuffers)
+	for len(r.ring.busy) < r.window && r.next < r.size {
+		buf, err := r.ring.take()
+		if err != nil {
+			return r.file.pathError("read", err)
+		}
+		buf = buf[:min(streamBufferSize, r.size-r.next)]
+		op := NewRead(r.file, buf, r.next)
+		_ = r.file.engine.Submit(r.ctx, op) // a refusal ends the op
+		r.ring.busy = append(r.ring.busy, streamOp{op, buf})
+		r.next += int64(len(buf))
+	}
+	r.start = r.ring.busy[0].off
+	if r.buf, err = r.ring.oldest(); errors.Is(err, io.EOF) {
+		err = r.file.pathError("read", fmt.Errorf("the file has shrunk from %d bytes: %w", r.size, io.ErrUnexpectedEOF))
+	}
+	return err
+}

@@ -1,0 +1,253 @@
+package aio
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+)
+
+const (
+	// Space is reserved in steps that grow with the file, since each step
+	// makes the filesystem wait for the writes in flight.
+	minReserve = 32 << 20
+	maxReserve = 1 << 30
+
+	// minUncopied is the shortest buffer that is worth an op of its own.
+	minUncopied = 16 << 10
+	// maxEmptyReads bounds the patience with a reader that returns 0, nil.
+	maxEmptyReads = 100
+)
+
+// A StreamWriter writes a new file from start to end while its caller goes on
+// encoding. Its target does not change until Close has succeeded.
+//
+// It holds up to 32 MiB of pinned memory until Close or Abort, and keeps no
+// buffer of the caller's after a call returns. Once a write has failed, every
+// later call fails. It is not safe for concurrent use.
+type StreamWriter struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	target *atomicfile.File
+	file   *File
+	ring   streamRing
+	buf    []byte // bytes not yet submitted
+	off    int64  // where they go; aligned until Close
+
+	reserved int64
+	err      error
+	closed   bool
+}
+
+// CreateStream starts a file that will replace name, or the file that a
+// symbolic link there leads to. Its mode is 0666 less the umask. When ctx
+// ends, the stream fails.
+//
+// Defer Abort, and call Close once everything is written. A deferred Close
+// would replace a good file with whatever was written before an error.
+//
+// The file has no name until Close, so a killed process leaves nothing. On a
+// filesystem without O_TMPFILE it leaves a file named .nvmeaio-*.tmp.
+func (e *Engine) CreateStream(ctx context.Context, name string) (*StreamWriter, error) {
+	if err := contextError(ctx); err != nil {
+		return nil, &fs.PathError{Op: "create", Path: name, Err: err}
+	}
+	target, err := atomicfile.Create(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := e.NewFile(target.File)
+	if err != nil {
+		return nil, errors.Join(err, target.Abort())
+	}
+	w := &StreamWriter{target: target, file: file}
+	w.ctx, w.cancel = context.WithCancel(ctx)
+	return w, nil
+}
+
+// Write implements io.Writer. It returns once p is copied, so the failure of
+// a write may show only in a later call.
+func (w *StreamWriter) Write(p []byte) (n int, err error) {
+	for w.usable() && n < len(p) && w.makeRoom() {
+		m := copy(w.buf[len(w.buf):cap(w.buf)], p[n:])
+		n += m
+		w.advance(m)
+	}
+	return n, w.err
+}
+
+// ReadFrom implements io.ReaderFrom: r fills the stream's own buffers.
+func (w *StreamWriter) ReadFrom(r io.Reader) (n int64, err error) {
+	for empty := 0; w.usable() && w.makeRoom(); {
+		m, err := r.Read(w.buf[len(w.buf):cap(w.buf)])
+		n += int64(m)
+		w.advance(m)
+		if empty++; m > 0 {
+			empty = 0
+		}
+		switch {
+		case err == io.EOF:
+			return n, w.err
+		case err != nil:
+			return n, err
+		case empty == maxEmptyReads:
+			return n, io.ErrNoProgress
+		}
+	}
+	return n, w.err
+}
+
+// WriteBuffers writes bufs one after another. A buffer of 16 KiB or more whose
+// address is aligned like its place in the file is not copied. All those go to
+// the disk together, and the call waits for them.
+func (w *StreamWriter) WriteBuffers(bufs ...[]byte) error {
+	if !w.usable() {
+		return w.err
+	}
+	end := w.off + int64(len(w.buf))
+	for _, p := range bufs {
+		end += int64(len(p))
+	}
+	w.reserve(end)
+
+	var uncopied []*Op
+	submitted := 0
+	submit := func() {
+		if submitted < len(uncopied) {
+			w.fail(w.file.engine.Submit(w.ctx, uncopied[submitted:]...))
+			submitted = len(uncopied)
+		}
+	}
+	write := func(p []byte) {
+		if len(p) > 0 {
+			submit()          // first, so that the disk works during the copy
+			_, _ = w.Write(p) // w.err has the error
+		}
+	}
+	for _, p := range bufs {
+		if w.err != nil {
+			break
+		}
+		at, unit := w.off+int64(len(w.buf)), w.file.align
+		if int64(len(p)) >= max(minUncopied, unit) && (int64(pinned.Addr(p))-at)&(w.file.memoryAlign-1) == 0 {
+			head := -at & (unit - 1)
+			body := (int64(len(p)) - head) &^ (unit - 1)
+			write(p[:head])
+			w.flush()
+			uncopied = append(uncopied, NewWrite(w.file, p[head:head+body], w.off))
+			w.off += body
+			p = p[head+body:]
+		}
+		write(p)
+	}
+	submit()
+	if WaitAll(uncopied...) != nil {
+		for _, op := range uncopied { // one cause is enough
+			_, err := op.Wait()
+			w.fail(err)
+		}
+	}
+	return w.err
+}
+
+// Close writes what is left, makes the file durable and puts it in the place
+// of the target in one step. If the stream has failed, or fails now, Close
+// does what Abort does and returns the failure.
+func (w *StreamWriter) Close() error {
+	if w.closed {
+		return w.file.pathError("close", fs.ErrClosed)
+	}
+	w.flush()
+	if w.fail(w.ring.drain()); w.usable() && w.reserved > w.off {
+		w.fail(w.file.Truncate(w.off))
+	}
+	if w.usable() {
+		w.fail(w.file.Sync())
+	}
+	if w.usable() {
+		w.fail(w.file.Close())
+	}
+	if w.usable() {
+		w.fail(w.target.Commit())
+	}
+	err := w.err
+	if cleanup := w.Abort(); cleanup != nil {
+		return errors.Join(err, cleanup)
+	}
+	return err
+}
+
+// Abort drops what was written and leaves the target as it was. After Close or
+// Abort it does nothing.
+func (w *StreamWriter) Abort() error {
+	if w.closed {
+		return nil
+	}
+	w.closed, w.buf, w.err = true, nil, w.file.pathError("write", fs.ErrClosed)
+	w.cancel()
+	err := w.ring.free()
+	_, closeErr := w.file.close()
+	return errors.Join(err, closeErr, w.target.Abort())
+}
+
+func (w *StreamWriter) fail(err error) {
+	if w.err == nil {
+		w.err = err
+	}
+}
+
+func (w *StreamWriter) usable() bool {
+	w.fail(w.file.pathError("write", contextError(w.ctx)))
+	return w.err == nil
+}
+
+// makeRoom sees to it that buf can take a byte.
+func (w *StreamWriter) makeRoom() bool {
+	for w.buf == nil && w.err == nil {
+		var buf []byte
+		var err error
+		if len(w.ring.busy) == 0 || w.ring.busy[0].state.Load() != opEnded {
+			buf, err = w.ring.take()
+			err = w.file.pathError("write", err)
+		}
+		if buf == nil && err == nil {
+			buf, err = w.ring.oldest()
+		}
+		w.buf = buf[:0]
+		w.fail(err)
+	}
+	return w.err == nil
+}
+
+func (w *StreamWriter) advance(n int) {
+	if w.buf = w.buf[:len(w.buf)+n]; len(w.buf) == cap(w.buf) {
+		if end := w.off + int64(len(w.buf)); end > w.reserved {
+			w.reserve(end + min(max(end, minReserve), maxReserve))
+		}
+		w.flush()
+	}
+}
+
+// flush submits buf. A refusal shows in the op as well.
+func (w *StreamWriter) flush() {
+	if len(w.buf) == 0 || w.err != nil {
+		return
+	}
+	op := NewWrite(w.file, w.buf, w.off)
+	w.fail(w.file.engine.Submit(w.ctx, op))
+	w.ring.busy = append(w.ring.busy, streamOp{op, w.buf})
+	w.off += int64(len(w.buf))
+	w.buf = nil
+}
+
+// reserve allocates the file up to end. A failure only costs speed: if the
+// disk is really full, the writes say so.
+func (w *StreamWriter) reserve(end int64) {
+	if end-w.reserved >= streamBufferSize && w.file.direct.Load() {
+		_ = w.file.Allocate(w.reserved, end-w.reserved)
+		w.reserved = end
+	}
+}

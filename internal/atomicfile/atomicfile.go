@@ -1,0 +1,224 @@
+// Package atomicfile replaces files so that a reader, a kill or a power loss
+// finds the old contents or the new, whole.
+package atomicfile
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// maxLinks bounds a chain of symbolic links, as the kernel does.
+const maxLinks = 40
+
+// A File holds the next contents of its target. It has no name until Commit
+// where the filesystem allows that, and else a hidden one beside the target.
+// It is not safe for concurrent use.
+type File struct {
+	*os.File
+	target string
+	temp   string // the hidden name, if there is one
+	done   bool
+}
+
+// Create starts a replacement for name, which need not exist. Like os.Create
+// it follows symbolic links. The new file's mode is 0666 less the umask.
+func Create(name string) (*File, error) {
+	target, err := Resolve(name)
+	if err != nil {
+		return nil, pathError("create", name, err)
+	}
+	return create(name, target, openUnnamed)
+}
+
+// An opener is openUnnamed or noUnnamed.
+type opener func(dir, name string) *os.File
+
+func noUnnamed(string, string) *os.File { return nil }
+
+func create(name, target string, unnamed opener) (*File, error) {
+	f := &File{File: unnamed(filepath.Dir(target), name), target: target}
+	if f.File == nil {
+		var err error
+		f.temp = tempName(target)
+		if f.File, err = os.OpenFile(f.temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+			return nil, pathError("create", name, err)
+		}
+	}
+	return f, nil
+}
+
+// Commit makes the file durable, puts it in the target's place and closes it.
+// If it fails, the target is as it was, unless the error is from the last
+// step, the sync of the folder.
+func (f *File) Commit() error {
+	if f.done {
+		return pathError("replace", f.target, fs.ErrClosed)
+	}
+	err := f.Sync()
+	if err == nil {
+		err = f.publish()
+	}
+	if err = errors.Join(pathError("replace", f.target, err), f.Abort()); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(f.target))
+}
+
+func (f *File) publish() error {
+	if f.temp == "" {
+		// A link cannot replace, but where it will do, there never is a second name.
+		if err := linkUnnamed(f.File, f.target); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		temp := tempName(f.target)
+		if err := linkUnnamed(f.File, temp); err != nil {
+			return err
+		}
+		f.temp = temp
+	}
+	err := os.Rename(f.temp, f.target)
+	if err == nil {
+		f.temp = ""
+	}
+	return err
+}
+
+// Abort drops the file. After Commit or Abort it does nothing.
+func (f *File) Abort() error {
+	if f.done {
+		return nil
+	}
+	f.done = true
+	err := f.Close()
+	if f.temp != "" {
+		err = errors.Join(err, os.Remove(f.temp))
+	}
+	return err
+}
+
+// WriteFile puts a file that holds data at name. A symbolic link there is
+// replaced, not followed.
+func WriteFile(name string, data []byte) error {
+	return fill(name, openUnnamed, func(f *os.File) error {
+		_, err := f.Write(data)
+		return err
+	})
+}
+
+// Link puts the file from at name too: as a hard link, or as a copy where the
+// filesystem has none. A symbolic link at name is replaced, not followed. The
+// change is durable after SyncDir.
+func Link(from, name string) error {
+	temp := tempName(name)
+	if os.Link(from, temp) != nil {
+		return copyFile(from, name)
+	}
+	if err := os.Rename(temp, name); err != nil {
+		return errors.Join(err, os.Remove(temp))
+	}
+	return nil
+}
+
+func copyFile(from, name string) error {
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	// An unnamed file would need a link in the end.
+	return fill(name, noUnnamed, func(f *os.File) error {
+		_, err := io.Copy(f, src)
+		return err
+	})
+}
+
+func fill(name string, unnamed opener, write func(*os.File) error) error {
+	f, err := create(name, name, unnamed)
+	if err != nil {
+		return err
+	}
+	if err := write(f.File); err != nil {
+		return errors.Join(err, f.Abort())
+	}
+	return f.Commit()
+}
+
+// SyncDir makes the names in a folder durable.
+func SyncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	// Some network and FUSE filesystems have no such call.
+	if err := d.Sync(); err != nil && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// Resolve returns the absolute path, free of symbolic links, of the regular
+// file that name leads to or would create.
+func Resolve(name string) (string, error) {
+	if name == "" {
+		return "", syscall.ENOENT
+	}
+	switch info, err := os.Stat(name); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return "", err
+	case info.IsDir():
+		return "", syscall.EISDIR
+	case !info.Mode().IsRegular():
+		return "", fmt.Errorf("not a regular file: %w", fs.ErrInvalid)
+	}
+	// Paths are joined by hand: cleaning "link/.." would change where it leads.
+	if !filepath.IsAbs(name) {
+		wd, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		name = wd + string(filepath.Separator) + name
+	}
+	for range maxLinks {
+		dir, base := filepath.Split(name)
+		dir, err := filepath.EvalSymlinks(dir)
+		if err != nil {
+			return "", err
+		}
+		name = filepath.Join(dir, base)
+		next, err := os.Readlink(name)
+		if err != nil {
+			return name, nil // not a link
+		}
+		if name = next; !filepath.IsAbs(next) {
+			name = dir + string(filepath.Separator) + next
+		}
+	}
+	return "", syscall.ELOOP
+}
+
+// tempName does not build on the target's name, which may be as long as names get.
+func tempName(target string) string {
+	dir, _ := filepath.Split(target)
+	return dir + ".nvmeaio-" + rand.Text() + ".tmp"
+}
+
+// pathError reports err under the name that the caller knows.
+func pathError(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		err = e.Err
+	} else if e, ok := errors.AsType[*os.LinkError](err); ok {
+		err = e.Err
+	}
+	return &fs.PathError{Op: op, Path: name, Err: err}
+}
