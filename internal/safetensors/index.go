@@ -1,0 +1,114 @@
+package safetensors
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+const maxShardName = 1024
+
+// An index says which shard holds each tensor. Its map stays text, so that an
+// absurd one costs no memory before its first tensor is found missing.
+type index struct {
+	shards    []string // sorted
+	weightMap cursor
+}
+
+func parseIndex(text []byte) (*index, error) {
+	if bytes.HasPrefix(text, []byte(lookalikes[0].prefixes[0])) {
+		return nil, errors.New("it is " + lookalikes[0].what)
+	}
+	c, err := newCursor(text)
+	if err != nil {
+		return nil, err
+	}
+	x := new(index)
+	err = c.object(func(key string) error {
+		if key == "weight_map" {
+			if x.weightMap.rest != nil {
+				return errors.New("weight_map appears twice")
+			}
+			x.weightMap = *c
+		}
+		c.skip()
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if x.weightMap.rest == nil {
+		return nil, errors.New("it has no weight_map")
+	}
+	shards := make(map[string]bool)
+	err = x.each(func(_, shard string) error {
+		if shards[shard] = true; len(shards) > MaxShards {
+			return fmt.Errorf("more than the limit of %d shards", MaxShards)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("weight_map: %w", err)
+	}
+	x.shards = slices.Sorted(maps.Keys(shards))
+	return x, nil
+}
+
+// each visits the tensors, with shard names that are safe to open.
+func (x *index) each(visit func(name, shard string) error) error {
+	c := x.weightMap
+	var last, clean string
+	return c.object(func(name string) error {
+		shard, err := c.text()
+		if err == nil {
+			err = tensor.CheckName(name)
+		}
+		if err == nil && (shard != last || clean == "") {
+			last = shard
+			clean, err = cleanShardName(shard)
+		}
+		if err != nil {
+			return fmt.Errorf("tensor %.200q: %w", name, err)
+		}
+		return visit(name, clean)
+	})
+}
+
+func cleanShardName(name string) (string, error) {
+	switch {
+	case len(name) > maxShardName:
+		return "", fmt.Errorf("the shard's name has %d bytes; the limit is %d", len(name), maxShardName)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return "", fmt.Errorf("shard name %q has a control character", name)
+	case !filepath.IsLocal(name) || path.Clean(name) == "." || strings.Contains(name, `\`) || slices.Contains(strings.Split(name, "/"), ".."):
+		return "", fmt.Errorf("shard %q is not a file inside the model's folder", name)
+	}
+	return path.Clean(name), nil
+}
+
+// encodeIndex returns the index of files, which go by the given names.
+func encodeIndex(tensors []Entry, files []Layout, names []string) ([]byte, error) {
+	var total int64
+	for _, t := range tensors {
+		total += t.Size
+	}
+	b := fmt.Appendf(nil, "{\n  \"metadata\": {\n    \"total_size\": %d\n  },\n  \"weight_map\": {", total)
+	for i, f := range files {
+		for _, at := range f.Order {
+			b = appendString(append(b, "\n    "...), tensors[at].Name)
+			b = append(appendString(append(b, ": "...), names[i]), ',')
+			if len(b) > MaxHeader-lengthSize {
+				return nil, fmt.Errorf("the index of %d tensors would pass the limit of %d bytes", len(tensors), MaxHeader)
+			}
+		}
+	}
+	return append(bytes.TrimSuffix(b, []byte(",")), "\n  }\n}\n"...), nil
+}

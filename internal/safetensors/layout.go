@@ -1,0 +1,158 @@
+package safetensors
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// DataAlign divides the offset at which the data of a file from Plan starts.
+const DataAlign = 4096
+
+// A Layout is a file to be written: Header, then the bytes of the tensors.
+type Layout struct {
+	Header []byte
+	Order  []int // the tensors, as places in the list that Plan was given
+}
+
+// Plan spreads tensors, by name, over files with at most shardSize bytes of
+// data, or puts them in one if shardSize is 0. A larger tensor gets a file to
+// itself. Each file has all the metadata. The tensors must be valid, and their
+// Offset is ignored. The files do not depend on the order of the list.
+func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layout, error) {
+	opening, err := encodeMetadata(metadata)
+	if err != nil {
+		return nil, err
+	}
+	order := make([]int, len(tensors))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return strings.Compare(tensors[a].Name, tensors[b].Name) })
+
+	var files []Layout
+	var first int
+	var size int64
+	for i, at := range order {
+		t := tensors[at]
+		if i > 0 && t.Name == tensors[order[i-1]].Name {
+			return nil, fmt.Errorf("tensor %q is given twice", t.Name)
+		}
+		if shardSize > 0 && i > first && size+t.Size > shardSize {
+			files = append(files, Layout{Order: order[first:i]})
+			first, size = i, 0
+		}
+		size += t.Size
+	}
+	if files = append(files, Layout{Order: order[first:]}); len(files) > MaxShards {
+		return nil, fmt.Errorf("a shard size of %d bytes gives %d shards; the limit is %d", shardSize, len(files), MaxShards)
+	}
+	total := 0
+	for i := range files {
+		f := &files[i]
+		arrange(tensors, f.Order)
+		if f.Header, err = encodeHeader(opening, tensors, f.Order); err != nil {
+			return nil, err
+		}
+		if total += len(f.Header); total > MaxHeaders {
+			return nil, fmt.Errorf("the headers of %d shards would pass the limit of %d bytes in all", len(files), MaxHeaders)
+		}
+	}
+	return files, nil
+}
+
+// arrange puts tensors of whole pages first, so that direct I/O can move them
+// without a copy. Wider types come before narrower ones in the rest, which
+// keeps every element aligned for readers that map the file.
+func arrange(tensors []Entry, order []int) {
+	rank := func(t *Entry) int {
+		if t.Size%DataAlign == 0 {
+			return -1 << 10
+		}
+		return -tensor.Types[tensor.Code(t.DType)].Bits
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(&tensors[a]), rank(&tensors[b])) })
+}
+
+// encodeMetadata returns the header's first member, or nothing.
+func encodeMetadata(metadata map[string]string) ([]byte, error) {
+	if len(metadata) == 0 {
+		return nil, nil
+	}
+	if len(metadata) > MaxMetadata {
+		return nil, fmt.Errorf("the metadata has %d keys; the limit is %d", len(metadata), MaxMetadata)
+	}
+	b := append(appendString(nil, tensor.MetadataKey), ":{"...)
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		value := metadata[key]
+		if len(b)+len(key)+len(value) > MaxHeader {
+			return nil, fmt.Errorf("the metadata passes the header's limit of %d bytes", MaxHeader)
+		}
+		if !utf8.ValidString(key) || !utf8.ValidString(value) {
+			return nil, fmt.Errorf("metadata %.200q is not valid UTF-8", key)
+		}
+		b = append(appendString(append(appendString(b, key), ':'), value), ',')
+	}
+	b[len(b)-1] = '}'
+	return b, nil
+}
+
+func encodeHeader(opening []byte, tensors []Entry, order []int) ([]byte, error) {
+	b := append(append(make([]byte, lengthSize, DataAlign), '{'), opening...)
+	var offset int64
+	for i, at := range order {
+		if len(b) > MaxHeader {
+			break
+		}
+		if i > 0 || opening != nil {
+			b = append(b, ',')
+		}
+		t := tensors[at]
+		b = appendString(append(appendString(b, t.Name), `:{"dtype":`...), t.DType)
+		b = appendCounts(append(b, `,"shape":`...), t.Shape...)
+		b = append(appendCounts(append(b, `,"data_offsets":`...), offset, offset+t.Size), '}')
+		offset += t.Size
+	}
+	for b = append(b, '}'); len(b)%DataAlign != 0; {
+		b = append(b, ' ')
+	}
+	if len(b)-lengthSize > MaxHeader {
+		return nil, fmt.Errorf("the header of %d tensors would pass the limit of %d bytes; write smaller shards", len(order), MaxHeader)
+	}
+	binary.LittleEndian.PutUint64(b, uint64(len(b)-lengthSize))
+	return b, nil
+}
+
+func appendCounts(b []byte, counts ...int64) []byte {
+	b = append(b, '[')
+	for i, n := range counts {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = strconv.AppendInt(b, n, 10)
+	}
+	return append(b, ']')
+}
+
+// appendString appends valid UTF-8 as a JSON string.
+func appendString(b []byte, s string) []byte {
+	b = append(b, '"')
+	for i := range len(s) {
+		switch c := s[i]; {
+		case c == '"' || c == '\\':
+			b = append(b, '\\', c)
+		case c < ' ':
+			b = fmt.Appendf(b, `\u%04x`, c)
+		default:
+			b = append(b, c)
+		}
+	}
+	return append(b, '"')
+}

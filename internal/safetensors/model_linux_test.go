@@ -1,0 +1,261 @@
+package safetensors
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// shard returns a file of empty tensors.
+func shard(names ...string) string {
+	header := `{"__metadata__":{"first":"` + names[0] + `"}`
+	for _, name := range names {
+		header += `,"` + name + `":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}`
+	}
+	return string(file(header+"}", 0))
+}
+
+func weights(members string) string { return `{"metadata":{"n":[1]},"weight_map":{` + members + `}}` }
+
+func TestOpen(t *testing.T) {
+	const index = "model.safetensors.index.json"
+	type files = map[string]string
+	for _, c := range []struct {
+		files files
+		want  string // tensor@file ..., or part of the error
+	}{
+		{files{"x.safetensors": shard("a"), "._x.safetensors": "junk", "config.json": "{}"}, "a@x.safetensors"},
+		{files{"model.safetensors": shard("a"), "other.safetensors": "junk"}, "a@model.safetensors"},
+		{files{"x-00001-of-00001.safetensors": shard("a")}, "a@x-00001-of-00001.safetensors"},
+		{files{index: weights(`"a":"1","b":"./1","c":"sub/2"`), "1": shard("a", "b"), "sub/2": shard("c"), "stray.safetensors": "junk"}, "a@1 b@1 c@2"},
+		{files{index: "\ufeff{\r\n\"weight_map\": {\"a\":\"1\"}}\r\n", "1": shard("a")}, "a@1"},
+		{files{"unet.safetensors.index.json": weights(`"a":"1"`), "1": shard("a", "unlisted")}, "a@1 unlisted@1"},
+		{files{index: weights(`"a":"1","b":"2"`), "1": shard("a", "b"), "2": shard("b", "a")}, "a@1 b@2"},
+		{files{index: weights(`"a":"gone"`), "model.safetensors": shard("b")}, "b@model.safetensors"},
+		{files{index: weights(`"a":"model.safetensors","b":"z"`), "model.safetensors": shard("a"), "z": shard("b")}, "a@model.safetensors b@z"},
+
+		{files{"pytorch_model.bin": ""}, `convert "pytorch_model.bin"`},
+		{files{"snapshots/x/model.safetensors": ""}, "snapshots folder"},
+		{files{"a.safetensors": "", "b.safetensors": ""}, "name the one you mean"},
+		{files{"model-00001-of-00002.safetensors": shard("a")}, "has no index"},
+		{files{index: weights(`"a":"1"`)}, `shard "1" is missing`},
+		{files{index: weights(`"b":"1"`), "1": shard("a")}, `tensor "b" is missing from shard "1"`},
+		{files{index: weights(`"a":"2","b":"1"`), "1": shard("a"), "2": shard("b")}, `tensor "a" is missing from shard "2"`},
+		{files{index: weights(`"a":"1","a":"1"`), "1": shard("a")}, "twice"},
+		{files{index: weights(`"a":"1","b":"2"`), "1": shard("a", "c"), "2": shard("b", "c")}, "does not say which"},
+		{files{index: weights(`"a":"1"`), "1": shard("a") + "x"}, "trailing"},
+		{files{index: weights(`"a":"1"`), "1/x": ""}, "not a regular file"},
+		{files{index: weights(`"a":"../1"`)}, "inside the model's folder"},
+		{files{index: weights(`"a":"link/../1"`)}, "inside the model's folder"},
+		{files{index: weights(`"a":"/1"`)}, "inside the model's folder"},
+		{files{index: weights(`"a":""`)}, "inside the model's folder"},
+		{files{index: weights(`"a":"\u001b[2J"`)}, "control character"},
+		{files{index: weights(`"a":1`)}, "want a string"},
+		{files{index: `{"weight_map":null}`}, "want an object"},
+		{files{index: `{"layers":2}`}, "no weight_map"},
+		{files{index: "{\n\"weight_map\":{},\n}"}, "line 3"},
+		{files{index: "version https://git-lfs.github.com/spec/v1\n"}, "Git LFS"},
+	} {
+		dir := t.TempDir()
+		for name, contents := range c.files {
+			name = filepath.Join(dir, name)
+			check(t, errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(contents), 0o600)))
+		}
+		m, err := Open(t.Context(), dir)
+		if !strings.Contains(c.want, "@") {
+			wantError(t, err, c.want)
+			continue
+		}
+		check(t, err)
+		var got []string
+		for i, s := range m.Shards {
+			for _, e := range s.Entries {
+				if found, at, _ := m.Find(e.Name); at != i || found.Name != e.Name {
+					t.Errorf("Find(%q) = %v in shard %d", e.Name, found, at)
+				}
+				got = append(got, e.Name+"@"+filepath.Base(s.Path))
+			}
+		}
+		if slices.Sort(got); strings.Join(got, " ") != c.want || m.Metadata["first"] != c.want[:1] {
+			t.Errorf("got %v with %v, want %s", got, m.Metadata, c.want)
+		}
+	}
+}
+
+func TestOpenRefusesAPipeAndNoticesAChange(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"pipe", "pipe.json"} {
+		check(t, syscall.Mkfifo(name, 0o600))
+		_, err := Open(t.Context(), name)
+		wantError(t, err, "not a regular file")
+	}
+	check(t, errors.Join(os.WriteFile("a", []byte(shard("a")), 0o600), os.WriteFile("b", []byte(shard("b")), 0o600)))
+	m, err := Open(t.Context(), "a")
+	check(t, err)
+	check(t, errors.Join(m.Shards[0].CheckUnchanged(), os.Rename("b", "a")))
+	wantError(t, m.Shards[0].CheckUnchanged(), "changed")
+}
+
+func FuzzIndex(f *testing.F) {
+	for _, members := range []string{``, `"a":"1","b":"./x/2"`, `"a":"../1"`, `"\ud83d\ude00":"\u0031"`, `"a":[{}]`} {
+		f.Add([]byte(weights(members)))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		x, err := parseIndex(text)
+		if err != nil {
+			return
+		}
+		var top map[string]json.RawMessage
+		var want map[string]string
+		check(t, json.Unmarshal(text, &top))
+		check(t, json.Unmarshal(top["weight_map"], &want))
+		got := make(map[string]string)
+		check(t, x.each(func(name, shard string) error {
+			if got[name] = shard; !slices.Contains(x.shards, shard) || !strings.HasPrefix(path.Join("/model", shard), "/model/") {
+				t.Fatalf("shard %q, of %q", shard, x.shards)
+			}
+			return nil
+		}))
+		if !maps.EqualFunc(got, want, func(a, b string) bool { return a == path.Clean(b) }) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+// output returns a model of three tensors, all of whose bytes are mark.
+func output(path string, shardSize int64, mark byte) *Output {
+	o := &Output{Path: path, ShardSize: shardSize}
+	for _, name := range []string{"a", "b", "c"} {
+		o.Tensors = append(o.Tensors, Entry{Name: name, DType: "U8", Size: 1})
+	}
+	o.WriteFile = func(path string, l Layout) error {
+		return os.WriteFile(path, append(slices.Clone(l.Header), slices.Repeat([]byte{mark}, len(l.Order))...), 0o600)
+	}
+	return o
+}
+
+// contents returns the tensors' bytes, or "" if there is no model.
+func contents(t *testing.T, dir string) (data string) {
+	m, err := Open(t.Context(), dir)
+	if err != nil {
+		return ""
+	}
+	for _, s := range m.Shards {
+		b, err := os.ReadFile(s.Path)
+		check(t, err)
+		data += string(b[s.DataStart:])
+	}
+	return data
+}
+
+func listing(t *testing.T, dir string) (names []string) {
+	entries, err := os.ReadDir(dir)
+	check(t, err)
+	for _, e := range entries {
+		names = append(names, e.Name())
+	}
+	return names
+}
+
+func TestEveryStateOfAWriteIsOneWholeModel(t *testing.T) {
+	for _, oldSize := range []int64{-1, 0, 1, 2} {
+		for _, newSize := range []int64{0, 1, 3} {
+			t.Run(fmt.Sprint(oldSize, " to ", newSize), func(t *testing.T) {
+				clean, dir, old := t.TempDir(), t.TempDir(), ""
+				check(t, output(clean, newSize, 'n').Write())
+				if oldSize >= 0 {
+					check(t, output(dir, oldSize, 'o').Write())
+					old = "ooo"
+				}
+				o := output(dir, newSize, 'n')
+				o.afterStep = func() {
+					got := contents(t, dir)
+					if got != old && got != "nnn" {
+						t.Fatalf("got %q after %q in %v", got, old, listing(t, dir))
+					}
+					old = got
+
+					// Had the writer been killed here, the next one would clean up.
+					killed := t.TempDir()
+					check(t, os.CopyFS(killed, os.DirFS(dir)))
+					check(t, output(killed, newSize, 'x').Write())
+					if contents(t, killed) != "xxx" || !slices.Equal(listing(t, killed), listing(t, clean)) {
+						t.Fatalf("the next writer left %v", listing(t, killed))
+					}
+				}
+				check(t, o.Write())
+				if old != "nnn" || !slices.Equal(listing(t, dir), listing(t, clean)) {
+					t.Errorf("got %q in %v", old, listing(t, dir))
+				}
+			})
+		}
+	}
+}
+
+func TestOutputPaths(t *testing.T) {
+	for _, c := range []struct {
+		path      string
+		shardSize int64
+		want      string
+	}{
+		{"x", 0, "x"},
+		{"x/", 0, "x/model.safetensors"},
+		{"x", 3, "x/model-00001-of-00001.safetensors x/model.safetensors.index.json"},
+		{"x.safetensors", 3, "x-00001-of-00001.safetensors x.safetensors.index.json"},
+		{"x.safetensors.index.json", 0, "x-00001-of-00001.safetensors x.safetensors.index.json"},
+	} {
+		t.Chdir(t.TempDir())
+		check(t, output(c.path, c.shardSize, 'n').Write())
+		got, _ := filepath.Glob("x/*")
+		if got == nil {
+			got = listing(t, ".")
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%q with shard size %d: got %v", c.path, c.shardSize, got)
+		}
+	}
+}
+
+func TestFailedWriteChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	check(t, output(dir, 1, 'o').Write())
+	before := listing(t, dir)
+	for _, path := range []string{dir, filepath.Join(dir, "new")} {
+		o := output(path, 1, 'n')
+		write := o.WriteFile
+		o.WriteFile = func(file string, l Layout) error {
+			wantError(t, output(path, 1, 'x').Write(), "another export")
+			if l.Order[0] == 2 {
+				return syscall.ENOSPC
+			}
+			return write(file, l)
+		}
+		if err := o.Write(); !errors.Is(err, syscall.ENOSPC) {
+			t.Errorf("got %v", err)
+		}
+	}
+	for _, name := range before {
+		o := output(dir, 2, 'n')
+		var err error
+		o.Keep, err = os.Stat(filepath.Join(dir, name))
+		check(t, err)
+		if err := o.Write(); !errors.Is(err, ErrKept) {
+			t.Errorf("keeping %s: %v", name, err)
+		}
+	}
+	if err := output(dir, -1, 'n').Write(); !errors.Is(err, fs.ErrInvalid) {
+		t.Errorf("negative shard size: %v", err)
+	}
+	if got := listing(t, dir); !slices.Equal(got, before) || contents(t, dir) != "ooo" {
+		t.Errorf("left %v", got)
+	}
+}

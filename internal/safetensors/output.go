@@ -1,0 +1,237 @@
+package safetensors
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// An Output is a model to be written.
+type Output struct {
+	// Path is a file, an index or a folder. A folder is a path that is one
+	// already or ends in a slash, or, with a ShardSize, any without the
+	// extension of a file or an index.
+	Path      string
+	ShardSize int64 // as in Plan
+	Tensors   []Entry
+	Metadata  map[string]string
+
+	// Keep is a file that must be neither replaced nor removed, or nil.
+	Keep fs.FileInfo
+	// WriteFile creates or replaces one file, atomically and durably.
+	WriteFile func(path string, l Layout) error
+
+	afterStep func() // lets tests look at each state that a kill could leave
+}
+
+// ErrKept is the error for an Output that would destroy its Keep.
+var ErrKept = errors.New("it is the store itself")
+
+// Write writes the model. At every instant the path leads to the model that
+// was there before or to the new one, whole.
+func (o *Output) Write() error {
+	if o.ShardSize < 0 {
+		return fmt.Errorf("negative shard size: %w", fs.ErrInvalid)
+	}
+	if o.Path == "" {
+		return fmt.Errorf("the path is empty: %w", fs.ErrInvalid)
+	}
+	if err := o.spare(o.Path); err != nil {
+		return err
+	}
+	files, err := Plan(o.Tensors, o.Metadata, o.ShardSize)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(o.Path)
+	dir, name := filepath.Split(o.Path)
+	isIndex := strings.HasSuffix(name, indexSuffix)
+	f := folder{Output: o, files: files, sharded: o.ShardSize > 0}
+	switch {
+	case name == "" || err == nil && info.IsDir() || f.sharded && !isIndex && !strings.HasSuffix(name, extension):
+		f.dir, f.single = o.Path, defaultName
+	case isIndex || f.sharded:
+		f.dir, f.single = dir+".", strings.TrimSuffix(name, indexSuffix)
+		f.sharded, f.keepSingle = true, isIndex
+		return f.write()
+	default:
+		return o.WriteFile(o.Path, files[0])
+	}
+	made := os.Mkdir(f.dir, 0o777)
+	if made != nil && !errors.Is(made, fs.ErrExist) {
+		return made
+	}
+	switch err = f.write(); {
+	case made == nil && err != nil:
+		_ = os.Remove(f.dir) // fails, rightly, if the model got there
+	case made == nil:
+		err = atomicfile.SyncDir(inside(f.dir, ".."))
+	}
+	return err
+}
+
+func (o *Output) spare(path string) error {
+	if info, err := os.Stat(path); err == nil && o.Keep != nil && os.SameFile(info, o.Keep) {
+		return &fs.PathError{Op: "replace", Path: path, Err: ErrKept}
+	}
+	return nil
+}
+
+// A folder writes a model whose predecessor may have several files.
+type folder struct {
+	*Output
+	files      []Layout
+	dir        string
+	single     string // the model's name as one file
+	sharded    bool
+	keepSingle bool // only the index was named as the target
+}
+
+func (f *folder) path(name string) string { return inside(f.dir, name) }
+func (f *folder) stem() string            { return strings.TrimSuffix(f.single, extension) }
+func (f *folder) index() string           { return f.single + indexSuffix }
+
+// step marks the end of a change to the folder.
+func (f *folder) step(err error) error {
+	if f.afterStep != nil {
+		f.afterStep()
+	}
+	return err
+}
+
+func (f *folder) write() error {
+	dir, err := os.OpenFile(f.path("."), os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// Where a filesystem cannot lock folders, writers have to keep apart by themselves.
+	if ok, err := sysio.TryLock(int(dir.Fd()), true); ok {
+		defer sysio.Unlock(int(dir.Fd())) //nolint:errcheck // Close follows
+	} else if err == nil {
+		return &fs.PathError{Op: "lock", Path: f.dir, Err: errors.New("another export is writing to this folder")}
+	}
+	old, err := f.oldFiles()
+	if err != nil {
+		return err
+	}
+	current := map[string]bool{f.single: true}
+	if f.sharded {
+		current, err = f.writeShards(old)
+	} else {
+		err = f.step(f.WriteFile(f.path(f.single), f.files[0]))
+	}
+	if err != nil {
+		return err
+	}
+	// Readers would prefer a stale single file to the new index, so that goes first.
+	for _, name := range slices.DeleteFunc(old, func(name string) bool { return current[name] }) {
+		if err := f.step(os.Remove(f.path(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return atomicfile.SyncDir(f.dir)
+}
+
+// oldFiles lists the files of the model that is being replaced, and those of
+// writers that were killed. The single file and the index come first.
+func (f *folder) oldFiles() ([]string, error) {
+	if _, err := cleanShardName(f.single); err != nil || !utf8.ValidString(f.single) {
+		return nil, fmt.Errorf("an index cannot name shards of %q: %w", f.single, fs.ErrInvalid)
+	}
+	entries, err := os.ReadDir(f.dir)
+	if err != nil {
+		return nil, err
+	}
+	stem := regexp.QuoteMeta(f.stem())
+	shard := regexp.MustCompile(`^(` + stem + `-\d{5}-of-\d{5}|\.` + stem + `-new-[A-Z2-7]{8}-\d{5})\.safetensors$`)
+	var old []string
+	for _, e := range entries {
+		switch name := e.Name(); {
+		case name == f.single && !f.keepSingle, name == f.index():
+			old = slices.Insert(old, 0, name)
+		case shard.MatchString(name):
+			old = append(old, name)
+		default:
+			continue
+		}
+		if e.IsDir() {
+			return nil, &fs.PathError{Op: "replace", Path: f.path(e.Name()), Err: syscall.EISDIR}
+		}
+		if err := f.spare(f.path(e.Name())); err != nil {
+			return nil, err
+		}
+	}
+	return old, nil
+}
+
+// writeShards returns the names of the new model's files.
+//
+// The shards get hidden names first, since the old index may still use the
+// proper ones. An interim index that points to the hidden names frees those.
+func (f *folder) writeShards(old []string) (map[string]bool, error) {
+	current := map[string]bool{f.index(): true}
+	hidden, proper := make([]string, len(f.files)), make([]string, len(f.files))
+	tag := rand.Text()[:8]
+	for i := range f.files {
+		hidden[i] = fmt.Sprintf(".%s-new-%s-%05d%s", f.stem(), tag, i+1, extension)
+		proper[i] = fmt.Sprintf("%s-%05d-of-%05d%s", f.stem(), i+1, len(f.files), extension)
+		current[proper[i]] = true
+	}
+	interim, err := encodeIndex(f.Tensors, f.files, hidden)
+	if err != nil {
+		return nil, err
+	}
+	final, err := encodeIndex(f.Tensors, f.files, proper)
+	if err != nil {
+		return nil, err
+	}
+	removeHidden := func() (err error) {
+		for _, name := range hidden {
+			if e := f.step(os.Remove(f.path(name))); err == nil && !errors.Is(e, fs.ErrNotExist) {
+				err = e
+			}
+		}
+		return err
+	}
+	for i, l := range f.files {
+		if err := f.step(f.WriteFile(f.path(hidden[i]), l)); err != nil {
+			return nil, errors.Join(err, removeHidden())
+		}
+	}
+
+	place := os.Rename
+	if slices.Contains(old, f.index()) {
+		place = atomicfile.Link
+		if err := f.step(atomicfile.WriteFile(f.path(f.index()), interim)); err != nil {
+			// The index may be in place even so, if only the folder's sync failed.
+			if x, e := readIndex(f.path(f.index())); e == nil && !slices.Contains(x.shards, hidden[0]) {
+				err = errors.Join(err, removeHidden())
+			}
+			return nil, err
+		}
+	}
+	for i := range f.files {
+		if err := f.step(place(f.path(hidden[i]), f.path(proper[i]))); err != nil {
+			return nil, err
+		}
+	}
+	if err := atomicfile.SyncDir(f.dir); err != nil {
+		return nil, err
+	}
+	if err := f.step(atomicfile.WriteFile(f.path(f.index()), final)); err != nil {
+		return nil, err
+	}
+	return current, removeHidden()
+}
