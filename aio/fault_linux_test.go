@@ -225,3 +225,34 @@ func TestWrongAccessModeFailsThatOp(t *testing.T) {
 		}
 	})
 }
+
+// XFS can fail a direct read with EIO for the part that lies beyond the end of the file.
+func TestErrorBeyondTheEndIsEOF(t *testing.T) {
+	const size, rounded = 5000, 8192
+	eachBackend(t, func(t rig) {
+		var damaged atomic.Bool
+		e := t.engine(Config{}, hooks{after: func(r *request) {
+			end := r.pos
+			for _, p := range r.bufs {
+				end += int64(len(p))
+			}
+			if r.pos < size && end > rounded || damaged.Load() {
+				r.n, r.err = 0, syscall.EIO
+			}
+		}})
+		data := testenv.Random(1, size)
+		f, p := t.file(e, data), testenv.Pinned(t, 64<<10)
+		t.needDirect(f)
+		for _, p := range [][]byte{p, p[1:]} {
+			clear(p)
+			if n, err := f.ReadAt(p, 0); n != size || !errors.Is(err, io.EOF) {
+				t.Errorf("read of %d bytes = %d, %v", len(p), n, err)
+			}
+			t.wantBytes("read", p[:size], data)
+		}
+		damaged.Store(true)
+		if n, err := f.ReadAt(p, 0); n != 0 || !errors.Is(err, syscall.EIO) {
+			t.Errorf("read of a damaged file = %d, %v", n, err)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package aio
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -40,11 +41,13 @@ type request struct {
 	need     int64 // the end of the last segment
 	pos      int64 // everything below has moved
 	stalls   int
+	clip     int64          // if not 0, the next attempt ends here
 	slot     *pinmem.Buffer // staging memory
 
 	// One attempt, from pos to end.
 	fd      int
 	direct  bool
+	clipped bool
 	bufs    [][]byte
 	region  *pinned.Region // holds bufs[0], if that is all and is pinned
 	started time.Time
@@ -63,16 +66,19 @@ func (r *request) begin() {
 	r.n, r.err, r.again, r.region = 0, nil, false, nil
 	r.bufs = r.bufs[:0]
 
+	end := cmp.Or(r.clip, r.end)
+	r.clipped, r.clip = r.clip != 0, 0
+
 	var lease *pinned.Lease
 	if r.slot != nil {
-		p := r.slot.Bytes()[r.pos-r.off : r.end-r.off]
+		p := r.slot.Bytes()[r.pos-r.off : end-r.off]
 		r.bufs = append(r.bufs, p)
 		lease = pinned.Acquire(p)
 		lease.Release() // the engine keeps its staging memory until the lanes are gone
 	} else {
 		for _, s := range r.segments {
-			if s.end > r.pos {
-				r.addMemory(s.op.memory(max(s.off, r.pos), s.end))
+			if s.end > r.pos && s.off < end {
+				r.addMemory(s.op.memory(max(s.off, r.pos), min(s.end, end)))
 				lease = s.op.lease
 			}
 		}
@@ -154,12 +160,25 @@ func (r *request) judgeError() {
 	case errno == syscall.EAGAIN, errno == syscall.EINTR, errno == syscall.EBUSY,
 		errno == syscall.ECANCELED: // we cancel nothing: the kernel could not start a worker
 		r.stall(errno)
+	case errno == syscall.EIO && r.direct && !r.write && !r.clipped:
+		r.clipToFile()
 	case errno != syscall.EINVAL || !r.direct:
 	case r.hitSizeLimit(): // the kernel cut the write to an unaligned length, then refused that
 		r.err = syscall.EFBIG
 	case !r.file.proven.Load():
 		r.err = r.file.fallBack(fmt.Errorf("the first direct transfer was refused: %w", errno))
 		r.again = r.err == nil
+	}
+}
+
+// clipToFile repeats a failed read without its part beyond the end of the file,
+// if it has one. XFS reserves blocks there after a buffered write, and fails a
+// direct read that touches them.
+func (r *request) clipToFile() {
+	info, err := sysio.Stat(r.fd)
+	end := extent.RoundUp(info.Size, cmp.Or(int64(info.OffsetAlign), r.file.align))
+	if err == nil && r.pos < end && end < r.end {
+		r.clip, r.err, r.again = end, nil, true
 	}
 }
 
