@@ -1,0 +1,139 @@
+package swap
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/handle"
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+)
+
+// ErrNotOffloaded means that a section of a DeepSpeed config is absent or has
+// a device other than "nvme", so that its state belongs in memory.
+var ErrNotOffloaded = errors.New("not offloaded to NVMe")
+
+var errNoConfig = errors.New("swap: the DeepSpeed config is nil")
+
+// OpenOptimizerStore opens one rank's store for the section offload_optimizer,
+// at nvme_path/nvmeaio/optimizer/rank<R>.swap. It makes the folders, and opens
+// an existing store at its last commit. Unless opts.Engine is set, the store
+// owns an engine with the settings config.AIO.
+//
+// The budget is buffer_count x sub_group_size x 4 bytes. It is a ceiling to
+// pass to a sweep; nothing is allocated here.
+//
+// If the section's device is not "nvme", the error matches [ErrNotOffloaded].
+func OpenOptimizerStore(config *handle.DeepSpeedConfig, rank int, opts Options) (store *Store, budget int64, err error) {
+	if config == nil {
+		return nil, 0, errNoConfig
+	}
+	o := offload{Offload: config.OffloadOptimizer, key: "offload_optimizer", folder: "optimizer", sizeKey: "sub_group_size", dtype: F32}
+	o.BufferSize = config.SubGroupSize
+	return o.open(config.AIO, rank, opts)
+}
+
+// OpenParamStore is [OpenOptimizerStore] for the section offload_param. The
+// store is nvme_path/nvmeaio/<dtype>params/rank<R>.swap, as in "bf16params",
+// and the budget is the bytes of buffer_count x buffer_size elements of dtype.
+func OpenParamStore(config *handle.DeepSpeedConfig, rank int, dtype DType, opts Options) (store *Store, budget int64, err error) {
+	if config == nil {
+		return nil, 0, errNoConfig
+	}
+	folder := strings.ToLower(string(dtype)) + "params"
+	o := offload{Offload: config.OffloadParam, key: "offload_param", folder: folder, sizeKey: "buffer_size", dtype: dtype}
+	return o.open(config.AIO, rank, opts)
+}
+
+// An offload is a section of a config, with what sets it apart from the other.
+type offload struct {
+	handle.Offload
+	key, sizeKey string // as in the JSON
+	folder       string
+	dtype        DType
+}
+
+func (o offload) open(settings handle.Config, rank int, opts Options) (*Store, int64, error) {
+	budget, err := o.check(rank)
+	if err != nil {
+		return nil, 0, fmt.Errorf("swap: zero_optimization.%s: %w", o.key, err)
+	}
+	// DeepSpeed keeps to nvme_path/zero_stage_3, and wipes parts of it. The
+	// path is not cleaned: ".." after a symbolic link is the kernel's to resolve.
+	folder := strings.TrimRight(o.NVMePath, "/") + "/nvmeaio/" + o.folder
+	path := fmt.Sprintf("%s/rank%d.swap", folder, rank)
+	if err := opts.check(); err != nil {
+		return nil, 0, newError("open", path, err)
+	}
+	owned := opts.Engine == nil
+	if owned {
+		if opts.Engine, err = aio.New(settings.EngineConfig()); err != nil {
+			return nil, 0, newError("open", path, err)
+		}
+	}
+	var store *Store
+	if !opts.ReadOnly && !opts.MustExist {
+		err = newError("open", path, makeFolders(folder))
+	}
+	if err == nil {
+		store, err = Open(path, opts)
+	}
+	if err != nil {
+		if owned {
+			_ = opts.Engine.Close() // it holds nothing of the caller's
+		}
+		return nil, 0, err
+	}
+	store.ownsEngine = owned
+	return store, budget, nil
+}
+
+// check returns the budget, or why no store can be opened.
+func (o offload) check(rank int) (budget int64, err error) {
+	switch {
+	case o.Device != "nvme":
+		return 0, fmt.Errorf("device is %q: %w", o.Device, ErrNotOffloaded)
+	case strings.TrimSpace(o.NVMePath) == "":
+		return 0, errors.New(`device is "nvme", but nvme_path is not set`)
+	case rank < 0:
+		return 0, fmt.Errorf("rank is %d; want 0 or more", rank)
+	case o.dtype.Bits() == 0:
+		return 0, fmt.Errorf("unknown dtype %q", string(o.dtype))
+	case o.BufferCount < 1 || o.BufferSize < 1:
+		return 0, fmt.Errorf("buffer_count is %d and %s is %d; want 1 or more of each", o.BufferCount, o.sizeKey, o.BufferSize)
+	}
+	n := big.NewInt(int64(o.dtype.Bits()))
+	n.Mul(n, big.NewInt(o.BufferCount)).Mul(n, big.NewInt(o.BufferSize))
+	if n.Add(n, big.NewInt(7)).Rsh(n, 3); !n.IsInt64() {
+		return 0, fmt.Errorf("buffer_count x %s is too large a budget: %d x %d elements of %s exceed %d bytes",
+			o.sizeKey, o.BufferCount, o.BufferSize, o.dtype, int64(math.MaxInt64))
+	}
+	return n.Int64(), nil
+}
+
+// makeFolders is os.MkdirAll made durable: a commit is lost with the folder
+// that it lies in.
+func makeFolders(folder string) error {
+	if err := os.MkdirAll(folder, 0o750); err != nil {
+		return err
+	}
+	folder, err := filepath.EvalSymlinks(folder)
+	if err != nil {
+		return err
+	}
+	// Old folders too: another rank may have made them a moment ago.
+	for parent := filepath.Dir(folder); parent != folder; folder, parent = parent, filepath.Dir(parent) {
+		if err := atomicfile.SyncDir(parent); err != nil {
+			if filepath.Base(parent) == "nvmeaio" {
+				return err
+			}
+			break // further up are folders of others, which may be unreadable or read-only
+		}
+	}
+	return nil
+}
