@@ -1,0 +1,147 @@
+package swap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+)
+
+// A failer is a *testing.T or a *rapid.T.
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func noError(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+func wantError(t failer, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got the error %v, want %v", err, want)
+	}
+}
+
+// randomTensor returns n bytes of U8 that depend only on seed.
+func randomTensor(name string, seed uint64, n int) Tensor {
+	return Tensor{Info: Info{Name: name, DType: U8, Shape: []int64{int64(n)}}, Data: testenv.Random(seed, n)}
+}
+
+func newStorePath(tb testing.TB) string { return filepath.Join(tb.TempDir(), "test.swap") }
+
+// openReal opens a store in a file, and closes it when the test ends.
+func openReal(tb testing.TB, path string, opts Options) *Store {
+	tb.Helper()
+	s, err := Open(path, opts)
+	noError(tb, err)
+	tb.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// openSim opens a store on d. When the test ends it closes the store, and
+// fails the test if d was misused.
+func openSim(tb testing.TB, d *simDisk, opts Options) *Store {
+	tb.Helper()
+	s, err := openDisk(d, "sim", opts)
+	noError(tb, err)
+	tb.Cleanup(func() {
+		_ = s.Close()
+		if err := d.misuse(); err != nil {
+			tb.Error(err)
+		}
+	})
+	return s
+}
+
+// openLean opens a store with little scratch memory, for tests that open
+// thousands: mapping the usual amount would take most of their time.
+func openLean(d *simDisk, opts Options) (*Store, error) {
+	s, err := openDisk(d, "sim", opts)
+	if err == nil {
+		s.scratch = pinmem.NewPool(256 << 10)
+	}
+	return s, err
+}
+
+// A storeState is all that a store holds.
+type storeState struct {
+	tensors  map[string]Tensor
+	metadata map[string]string
+}
+
+func stateWith(tensors ...Tensor) storeState {
+	m := storeState{make(map[string]Tensor), make(map[string]string)}
+	m.put(tensors...)
+	return m
+}
+
+func (m storeState) put(tensors ...Tensor) {
+	for _, t := range tensors {
+		m.tensors[t.Name] = t
+	}
+}
+
+// kept returns a copy of what a commit would keep.
+func (m storeState) kept() storeState {
+	c := storeState{maps.Clone(m.tensors), maps.Clone(m.metadata)}
+	maps.DeleteFunc(c.tensors, func(_ string, t Tensor) bool { return t.Scratch })
+	return c
+}
+
+func equalInfo(a, b Info) bool {
+	return a.Name == b.Name && a.DType == b.DType && slices.Equal(a.Shape, b.Shape) && a.Scratch == b.Scratch
+}
+
+// differs says how m is not want, or returns nil.
+func (m storeState) differs(want storeState) error {
+	if got, want := slices.Sorted(maps.Keys(m.tensors)), slices.Sorted(maps.Keys(want.tensors)); !slices.Equal(got, want) {
+		return fmt.Errorf("the names are %q, want %q", got, want)
+	}
+	for name, w := range want.tensors {
+		if got := m.tensors[name]; !equalInfo(got.Info, w.Info) {
+			return fmt.Errorf("got %v, want %v", got.Info, w.Info)
+		} else if !bytes.Equal(got.Data, w.Data) {
+			return fmt.Errorf("tensor %q has wrong bytes", name)
+		}
+	}
+	if !maps.Equal(m.metadata, want.metadata) {
+		return fmt.Errorf("the metadata is %.40q, want %.40q", m.metadata, want.metadata)
+	}
+	return nil
+}
+
+func readState(s *Store) (storeState, error) {
+	var tensors []Tensor
+	for name := range s.Names() {
+		info, err := s.Stat(name)
+		if err != nil {
+			return storeState{}, err
+		}
+		tensors = append(tensors, Tensor{Info: info, Data: make([]byte, info.Size())})
+	}
+	err := s.GetBatch(context.Background(), tensors)
+	m := stateWith(tensors...)
+	maps.Copy(m.metadata, s.Metadata())
+	return m, err
+}
+
+// wantState checks that s holds exactly want, and passes Check.
+func wantState(t failer, s *Store, want storeState) {
+	t.Helper()
+	got, err := readState(s)
+	noError(t, err)
+	noError(t, got.differs(want))
+	noError(t, s.Check(context.Background(), nil))
+}

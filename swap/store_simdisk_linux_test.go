@@ -1,0 +1,332 @@
+package swap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/storefile"
+)
+
+const sectorSize = 512
+
+// An image is a file's sectors. Nil is zeros. A sector never changes once it
+// is made, so copies of an image share them.
+type image []*[sectorSize]byte
+
+func imageOf(p []byte) (m image) {
+	m.write(p, 0)
+	return m
+}
+
+func (m image) size() int64 { return int64(len(m)) * sectorSize }
+
+func (m *image) resize(size int64) {
+	n := int(extent.RoundUp(size, sectorSize) / sectorSize)
+	*m = append((*m)[:min(n, len(*m))], make(image, max(n-len(*m), 0))...)
+}
+
+func (m *image) write(p []byte, off int64) {
+	m.resize(max(m.size(), off+int64(len(p))))
+	for len(p) > 0 {
+		var next [sectorSize]byte
+		if old := (*m)[off/sectorSize]; old != nil {
+			next = *old
+		}
+		n := copy(next[off%sectorSize:], p)
+		(*m)[off/sectorSize], p, off = &next, p[n:], off+int64(n)
+	}
+}
+
+func (m image) ReadAt(p []byte, off int64) (n int, err error) {
+	for n < len(p) {
+		if off >= m.size() {
+			return n, io.EOF
+		}
+		sector := m[off/sectorSize]
+		if sector == nil {
+			sector = new([sectorSize]byte)
+		}
+		step := copy(p[n:], sector[off%sectorSize:])
+		n, off = n+step, off+int64(step)
+	}
+	return n, nil
+}
+
+// root decodes superblock i.
+func (m image) root(i int) (storefile.Superblock, error) {
+	p := make([]byte, storefile.SuperblockSize)
+	n, _ := m.ReadAt(p, int64(i)*storefile.SuperblockSpacing)
+	return storefile.DecodeSuperblock(p[:n])
+}
+
+// committedSpans returns all that a valid superblock leads to.
+func (m image) committedSpans() (spans []span) {
+	for i := range 2 {
+		root, err := m.root(i)
+		if err != nil || root.Generation == 0 {
+			continue
+		}
+		for _, off := range root.IndexAt {
+			spans = append(spans, span{off, root.IndexSize})
+			index, _ := storefile.ReadIndex(m, off, root)
+			for _, t := range index.Tensors {
+				for i, c := range t.Chunks {
+					if c.Offset != 0 {
+						spans = append(spans, span{c.Offset, min(chunkSize, t.Size-int64(i)*chunkSize)})
+					}
+				}
+			}
+		}
+	}
+	return spans
+}
+
+// A simCall is one call to a simDisk.
+type simCall struct {
+	kind   string // read, write, sync, size, allocate or truncate
+	off, n int64
+}
+
+func (c simCall) changes() bool { return c.kind != "read" && c.kind != "size" }
+
+// errSkipCall, from a simDisk's hook, makes a sync succeed without any effect.
+var errSkipCall = errors.New("skip this call")
+
+// A simDisk is a disk in memory that can lose power. It also notes every use
+// that would put committed bytes at risk: see misuse.
+//
+// A submitted transfer happens only when it is waited for, which is the latest
+// moment that a real one can.
+type simDisk struct {
+	// Set these while no call runs.
+	align      int64
+	capacity   int64 // the file cannot grow beyond it
+	noAllocate bool
+	before     func(simCall) error // runs ahead of each call, and can hold it up or fail it
+
+	mu             sync.Mutex
+	cache, durable image
+	unsynced       []simChange
+	protected      []span // nil when it has to be worked out again
+	syncFailed     bool
+	misuses        []error
+}
+
+// A simChange is a write, or without data a new length.
+type simChange struct {
+	off  int64
+	data image
+}
+
+func newSimDisk(align int64) *simDisk { return &simDisk{align: align, capacity: 256 << 20} }
+
+// holding returns a disk with d's settings, but no hook, that holds m.
+func (d *simDisk) holding(m image) *simDisk {
+	return &simDisk{align: d.align, capacity: d.capacity, noAllocate: d.noAllocate, cache: slices.Clone(m), durable: slices.Clone(m)}
+}
+
+// killed returns the disk as the next process finds it, with nothing flushed.
+func (d *simDisk) killed() *simDisk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	next := d.holding(d.durable)
+	next.cache, next.unsynced = slices.Clone(d.cache), slices.Clone(d.unsynced)
+	return next
+}
+
+// crashed returns the disk after a power loss. Each unsynced write is lost,
+// kept or torn into old, new and garbled sectors, whatever became of the
+// others. Lengths change in order, and a write that extends the file shows
+// only as a whole.
+func (d *simDisk) crashed(r *rand.Rand) *simDisk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	m, lengths := slices.Clone(d.durable), true
+	for _, c := range d.unsynced {
+		fate, first := r.IntN(3), int(c.off/sectorSize)
+		switch {
+		case c.data == nil:
+			if lengths = lengths && fate > 0; lengths {
+				m.resize(c.off)
+			}
+		case fate == 1:
+			m.resize(max(m.size(), c.off+c.data.size()))
+			copy(m[first:], c.data)
+		case fate == 2 && c.off+c.data.size() <= m.size():
+			for i, sector := range c.data {
+				m[first+i] = [...]*[sectorSize]byte{m[first+i], sector, garbledSector}[r.IntN(3)]
+			}
+		}
+	}
+	return d.holding(m)
+}
+
+var garbledSector = (*[sectorSize]byte)(slices.Repeat([]byte{0xDB}, sectorSize))
+
+// flip inverts one stored bit.
+func (d *simDisk) flip(off int64, bit int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, m := range []*image{&d.cache, &d.durable} {
+		var p [1]byte
+		if _, err := m.ReadAt(p[:], off); err == nil {
+			m.write([]byte{p[0] ^ 1<<bit}, off)
+		}
+	}
+	d.protected = nil
+}
+
+// snapshot returns what a read would see now.
+func (d *simDisk) snapshot() image {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clone(d.cache)
+}
+
+// misuse reports writes that were not whole blocks, changes to a block with
+// committed bytes, and changes after a failed sync.
+func (d *simDisk) misuse() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return errors.Join(d.misuses...)
+}
+
+// enter runs the hook and locks the disk.
+func (d *simDisk) enter(c simCall) (err error) {
+	if d.before != nil {
+		err = d.before(c)
+	}
+	d.mu.Lock()
+	if d.syncFailed && c.changes() {
+		d.misuses = append(d.misuses, fmt.Errorf("%v after a failed sync", c))
+	}
+	return err
+}
+
+func (d *simDisk) guard(c simCall) {
+	if d.protected == nil {
+		d.protected = append(append([]span{}, d.cache.committedSpans()...), d.durable.committedSpans()...)
+	}
+	if i := slices.IndexFunc(d.protected, func(r span) bool { return r.off < c.off+c.n && c.off < r.end() }); i >= 0 {
+		d.misuses = append(d.misuses, fmt.Errorf("%v touches the committed bytes %v", c, d.protected[i]))
+	}
+}
+
+func (d *simDisk) ReadAt(p []byte, off int64) (int, error) {
+	err := d.enter(simCall{"read", off, int64(len(p))})
+	defer d.mu.Unlock()
+	if err != nil {
+		return 0, err
+	}
+	return d.cache.ReadAt(p, off)
+}
+
+func (d *simDisk) WriteAt(p []byte, off int64) (int, error) {
+	c := simCall{"write", off, int64(len(p))}
+	err := d.enter(c)
+	defer d.mu.Unlock()
+	if (c.off|c.n)%d.align != 0 {
+		d.misuses = append(d.misuses, fmt.Errorf("%v is not whole blocks of %d", c, d.align))
+		return 0, syscall.EINVAL
+	}
+	if d.guard(c); off+c.n > d.capacity {
+		return 0, syscall.ENOSPC
+	}
+	data, n := imageOf(p), len(p)
+	if err != nil { // the range is undefined
+		data, n = slices.Repeat(image{garbledSector}, len(data)), 0
+	}
+	d.cache.resize(max(d.cache.size(), off+c.n))
+	copy(d.cache[off/sectorSize:], data)
+	d.unsynced = append(d.unsynced, simChange{off, data})
+	if off < storefile.DataStart {
+		d.protected = nil
+	}
+	return n, err
+}
+
+type lateTransfer func() (int, error)
+
+func (t lateTransfer) Wait() (int, error) { return t() }
+
+func (d *simDisk) submit(ctx context.Context, write bool, transfers []transfer) []waiter {
+	move := d.ReadAt
+	if write {
+		move = d.WriteAt
+	}
+	waiters := make([]waiter, len(transfers))
+	for i, t := range transfers {
+		waiters[i] = lateTransfer(sync.OnceValues(func() (int, error) {
+			if err := ctx.Err(); err != nil {
+				return 0, err
+			}
+			return move(t.p, t.off)
+		}))
+	}
+	return waiters
+}
+
+func (d *simDisk) Sync() error {
+	err := d.enter(simCall{kind: "sync"})
+	defer d.mu.Unlock()
+	switch {
+	case errors.Is(err, errSkipCall):
+		return nil
+	case err != nil:
+		d.syncFailed = true
+		return err
+	}
+	d.durable, d.unsynced, d.protected = slices.Clone(d.cache), nil, nil
+	return nil
+}
+
+func (d *simDisk) Size() (int64, error) {
+	err := d.enter(simCall{kind: "size"})
+	defer d.mu.Unlock()
+	return d.cache.size(), err
+}
+
+func (d *simDisk) Allocate(off, n int64) error {
+	err := d.enter(simCall{"allocate", off, n})
+	defer d.mu.Unlock()
+	switch {
+	case err != nil:
+		return err
+	case d.noAllocate:
+		return syscall.EOPNOTSUPP
+	}
+	return d.resize(max(d.cache.size(), off+n))
+}
+
+func (d *simDisk) Truncate(size int64) error {
+	err := d.enter(simCall{"truncate", size, 0})
+	defer d.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if size < d.cache.size() {
+		d.guard(simCall{"truncate", size, d.cache.size() - size})
+	}
+	return d.resize(size)
+}
+
+func (d *simDisk) resize(size int64) error {
+	if size > max(d.capacity, d.cache.size()) {
+		return syscall.ENOSPC
+	}
+	d.cache.resize(size)
+	d.unsynced = append(d.unsynced, simChange{off: size})
+	return nil
+}
+
+func (d *simDisk) Mode() aio.Mode { return aio.Mode{Direct: true, Alignment: int(d.align)} }
+
+func (d *simDisk) Close() error { return nil }
