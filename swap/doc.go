@@ -6,6 +6,10 @@
 // makes them last: after a kill or a power loss the store opens at exactly one
 // whole commit, and never at an older one than the last that returned.
 //
+// For training, [Store.Sweep] updates state larger than memory tile by tile,
+// [Store.Prefetch] reads ahead of a forward or backward pass, and
+// [Store.WriteBehind] stores gradients while the computation goes on.
+//
 // [Store.Import] and [Store.Export] convert from and to safetensors, and
 // [OpenSafetensors] and [SaveSafetensors] use that format without a store.
 package swap

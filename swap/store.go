@@ -27,6 +27,7 @@ type Store struct {
 	ownsEngine          bool
 	readOnly, temporary bool
 	scratch             *pinmem.Pool
+	pools               poolCache
 	asyncSlots          chan struct{}
 
 	bytesRead, bytesWritten atomic.Int64
@@ -278,6 +279,7 @@ func (s *Store) Close() error {
 	s.tensors, s.metadata, s.committed.entries = nil, nil, nil
 	s.mu.Unlock()
 
+	s.pools.close()
 	err = errors.Join(err, s.disk.Close(), s.scratch.Close())
 	if s.ownsEngine {
 		err = errors.Join(err, s.engine.Close())
