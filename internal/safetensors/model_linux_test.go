@@ -245,10 +245,13 @@ func TestFailedWriteChangesNothing(t *testing.T) {
 	}
 	for _, name := range before {
 		o := output(dir, 2, 'n')
-		var err error
-		o.Keep, err = os.Stat(filepath.Join(dir, name))
-		check(t, err)
-		if err := o.Write(); !errors.Is(err, ErrKept) {
+		o.Spare = func(path string) error {
+			if filepath.Base(path) == name {
+				return fs.ErrPermission
+			}
+			return nil
+		}
+		if err := o.Write(); !errors.Is(err, fs.ErrPermission) {
 			t.Errorf("keeping %s: %v", name, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -27,16 +28,14 @@ type Output struct {
 	Tensors   []Entry
 	Metadata  map[string]string
 
-	// Keep is a file that must be neither replaced nor removed, or nil.
-	Keep fs.FileInfo
+	// Spare, if set, is asked about each existing file that would be replaced
+	// or removed. An error from it stops Write before any change.
+	Spare func(path string) error
 	// WriteFile creates or replaces one file, atomically and durably.
 	WriteFile func(path string, l Layout) error
 
 	afterStep func() // lets tests look at each state that a kill could leave
 }
-
-// ErrKept is the error for an Output that would destroy its Keep.
-var ErrKept = errors.New("it is the store itself")
 
 // Write writes the model. At every instant the path leads to the model that
 // was there before or to the new one, whole.
@@ -62,7 +61,7 @@ func (o *Output) Write() error {
 	case name == "" || err == nil && info.IsDir() || f.sharded && !isIndex && !strings.HasSuffix(name, extension):
 		f.dir, f.single = o.Path, defaultName
 	case isIndex || f.sharded:
-		f.dir, f.single = dir+".", strings.TrimSuffix(name, indexSuffix)
+		f.dir, f.single = cmp.Or(dir, "."), strings.TrimSuffix(name, indexSuffix)
 		f.sharded, f.keepSingle = true, isIndex
 		return f.write()
 	default:
@@ -82,8 +81,10 @@ func (o *Output) Write() error {
 }
 
 func (o *Output) spare(path string) error {
-	if info, err := os.Stat(path); err == nil && o.Keep != nil && os.SameFile(info, o.Keep) {
-		return &fs.PathError{Op: "replace", Path: path, Err: ErrKept}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && o.Spare != nil {
+		if err := o.Spare(path); err != nil {
+			return &fs.PathError{Op: "replace", Path: path, Err: err}
+		}
 	}
 	return nil
 }
@@ -111,7 +112,7 @@ func (f *folder) step(err error) error {
 }
 
 func (f *folder) write() error {
-	dir, err := os.OpenFile(f.path("."), os.O_RDONLY, 0)
+	dir, err := os.Open(f.path(""))
 	if err != nil {
 		return err
 	}
@@ -207,7 +208,8 @@ func (f *folder) writeShards(old []string) (map[string]bool, error) {
 	}
 	for i, l := range f.files {
 		if err := f.step(f.WriteFile(f.path(hidden[i]), l)); err != nil {
-			return nil, errors.Join(err, removeHidden())
+			_ = removeHidden() // else the next writer does
+			return nil, err
 		}
 	}
 
@@ -217,7 +219,7 @@ func (f *folder) writeShards(old []string) (map[string]bool, error) {
 		if err := f.step(atomicfile.WriteFile(f.path(f.index()), interim)); err != nil {
 			// The index may be in place even so, if only the folder's sync failed.
 			if x, e := readIndex(f.path(f.index())); e == nil && !slices.Contains(x.shards, hidden[0]) {
-				err = errors.Join(err, removeHidden())
+				_ = removeHidden()
 			}
 			return nil, err
 		}

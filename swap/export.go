@@ -1,0 +1,105 @@
+package swap
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+)
+
+// ExportOptions are the settings of Export. The zero ExportOptions write all
+// tensors to one file.
+type ExportOptions struct {
+	// Names picks the tensors. Nil means all but the scratch ones, and an
+	// empty list none.
+	Names []string
+
+	// ShardSize, unless it is zero, asks for shards with an index, each with at
+	// most that many bytes of tensors. A larger tensor gets a shard to itself.
+	ShardSize int64
+
+	Progress Progress
+}
+
+// Export writes the store's metadata and tensors, as they are at one instant
+// and whether committed or not, as safetensors. It checks every byte and needs
+// little memory. The same contents always give the same files.
+//
+// The path names the file. Shards lie beside it and take their names from it.
+// If the path is a folder or ends in a slash, or if there are shards and it
+// does not end in .safetensors or .index.json, the model goes into that folder
+// as model.safetensors, or as shards of that name.
+//
+// After a failure, a kill or a power loss the path leads to the old model or
+// the new one, whole. Export refuses to replace a store.
+func (s *Store) Export(ctx context.Context, path string, opts ExportOptions) error {
+	v, err := s.snapshot(ctx, distinct(opts.Names))
+	if err != nil {
+		return s.wrap("export", err)
+	}
+	defer v.release()
+	count := counter{progress: opts.Progress}
+	entries := make([]safetensors.Entry, len(v.entries))
+	for i, e := range v.entries {
+		entries[i] = safetensors.Entry{Name: e.Name, DType: e.DType, Shape: e.Shape, Size: e.Size}
+		count.total += e.Size
+	}
+	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: v.metadata, Spare: s.spare}
+	out.WriteFile = fileWriter(ctx, s.engine, func(w *aio.StreamWriter, l safetensors.Layout) error {
+		if _, err := w.Write(l.Header); err != nil {
+			return err
+		}
+		dst := &countedWriter{w: w, count: &count}
+		err := v.stream(ctx, l.Order, dst)
+		if dst.err != nil {
+			return dst.err // not the fault of the tensor at hand
+		}
+		return err
+	})
+	return s.wrap("export", out.Write())
+}
+
+// spare knows the store's own file even if its start is damaged.
+func (s *Store) spare(path string) error {
+	own, ownErr := os.Stat(s.path)
+	other, otherErr := os.Stat(path)
+	if !s.temporary && ownErr == nil && otherErr == nil && os.SameFile(own, other) {
+		return errors.New("it is the store itself")
+	}
+	return spareStores(path)
+}
+
+// distinct returns each name once. It keeps nil and empty apart.
+func distinct(names []string) []string {
+	names = slices.Clone(names)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// A counter tells a Progress of the bytes that are added to it.
+type counter struct {
+	progress    Progress
+	done, total int64
+}
+
+func (c *counter) add(n int) {
+	if c.done += int64(n); c.progress != nil {
+		c.progress(c.done, c.total)
+	}
+}
+
+type countedWriter struct {
+	w     io.Writer
+	count *counter
+	err   error
+}
+
+func (c *countedWriter) Write(p []byte) (n int, _ error) {
+	n, c.err = c.w.Write(p)
+	c.count.add(n)
+	return n, c.err
+}

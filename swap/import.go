@@ -1,0 +1,118 @@
+package swap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+)
+
+// ImportOptions are the settings of Import. The zero ImportOptions take all tensors.
+type ImportOptions struct {
+	// Names picks the tensors. Nil means all, and an empty list none.
+	Names []string
+
+	Progress Progress
+}
+
+// Import puts the tensors of a safetensors model into the store, replacing
+// those of the same names, and merges its metadata into the store's. The path
+// is as for OpenSafetensors.
+//
+// Like Put it is all or nothing and does not commit. It checks all headers and
+// takes all its space before it copies, and needs little memory.
+func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) error {
+	if err := s.begin(s.writable); err != nil {
+		return s.wrap("import into", err)
+	}
+	defer s.end()
+	model, err := safetensors.Open(ctx, path)
+	if err != nil {
+		return modelError("import", path, err)
+	}
+	names := distinct(opts.Names)
+	for _, name := range names {
+		if _, _, ok := model.Find(name); !ok {
+			return newError("import", path, tensorError{name, errNoTensor})
+		}
+	}
+
+	r := &shardReader{ctx: ctx, engine: s.engine, count: counter{progress: opts.Progress}}
+	defer r.close()
+	var sources []source
+	for i := range model.Shards {
+		shard := &model.Shards[i]
+		if names == nil {
+			sources = slices.Grow(sources, len(shard.Entries))
+		}
+		for _, e := range shard.Entries {
+			if _, picked := slices.BinarySearch(names, e.Name); !picked && names != nil {
+				continue
+			}
+			start := shard.DataStart + e.Offset
+			r.count.total += e.Size
+			sources = append(sources, source{
+				info: Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape},
+				fill: func(p []byte, off int64) error { return r.read(shard, p, start+off) },
+			})
+		}
+	}
+	err = s.put(ctx, sources, model.Metadata)
+	if e, ok := errors.AsType[*Error](err); ok {
+		return &Error{Op: "import into", Path: e.Path, Name: e.Name, Err: e.Err}
+	}
+	return err
+}
+
+// A shardReader reads a model's files one after another.
+type shardReader struct {
+	ctx    context.Context
+	engine *aio.Engine
+	count  counter
+	shard  *safetensors.Shard
+	stream *aio.StreamReader
+}
+
+func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) (err error) {
+	if shard != r.shard {
+		if err := r.finish(); err != nil {
+			return err
+		}
+		if r.stream, err = r.engine.OpenStream(r.ctx, shard.Path); err != nil {
+			return err
+		}
+		r.shard = shard
+	}
+	if _, err := r.stream.Seek(off, io.SeekStart); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(r.stream, p); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s was truncated during the import: %w", shard.Path, io.ErrUnexpectedEOF)
+	} else if err != nil {
+		return err
+	}
+	if r.count.add(len(p)); r.count.done == r.count.total {
+		return r.finish()
+	}
+	return nil
+}
+
+// finish makes sure that the bytes came from the file that the header did.
+func (r *shardReader) finish() error {
+	shard := r.shard
+	if r.close(); shard == nil {
+		return nil
+	}
+	return shard.CheckUnchanged()
+}
+
+func (r *shardReader) close() {
+	if r.stream != nil {
+		_ = r.stream.Close() // it only read
+	}
+	r.shard, r.stream = nil, nil
+}

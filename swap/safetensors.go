@@ -1,0 +1,201 @@
+package swap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+)
+
+// Safetensors is a model in safetensors files, open for reading. The format
+// has no checksums, so a load returns whatever bytes the files hold.
+//
+// It is safe for concurrent use, and keeps none of the caller's memory after a
+// call has returned.
+type Safetensors struct {
+	path       string
+	model      *safetensors.Model
+	files      []*aio.File // one for each shard
+	engine     *aio.Engine
+	ownsEngine bool
+	closed     atomic.Bool
+}
+
+// OpenSafetensors reads and checks the headers of the model at path: a
+// safetensors file, a shard index whose name ends in .json, or a model's
+// folder. The engine must outlive the result. If it is nil, the result has an
+// engine of its own.
+func OpenSafetensors(path string, engine *aio.Engine) (_ *Safetensors, err error) {
+	m := &Safetensors{path: path, engine: engine, ownsEngine: engine == nil}
+	if m.model, err = safetensors.Open(context.Background(), path); err != nil {
+		return nil, modelError("open", path, err)
+	}
+	if m.ownsEngine {
+		if m.engine, err = aio.New(aio.Config{}); err != nil {
+			return nil, newError("open", path, err)
+		}
+	}
+	for _, shard := range m.model.Shards {
+		f, err := m.engine.OpenFile(shard.Path, os.O_RDONLY, 0)
+		if err == nil {
+			m.files = append(m.files, f)
+			err = shard.CheckUnchanged()
+		}
+		if err != nil {
+			_ = m.Close() // nothing was written
+			return nil, modelError("open", path, err)
+		}
+	}
+	return m, nil
+}
+
+// modelError is newError that does not say the path twice.
+func modelError(op, path string, err error) error {
+	if e, ok := err.(*fs.PathError); ok && e.Path == path { //nolint:errorlint // a wrapped one keeps its place in the message
+		err = e.Err
+	}
+	return newError(op, path, err)
+}
+
+func infoOf(e safetensors.Entry) Info {
+	return Info{Name: e.Name, DType: DType(e.DType), Shape: slices.Clone(e.Shape)}
+}
+
+// Infos describes all the tensors, in the order in which they lie in the files.
+func (m *Safetensors) Infos() []Info {
+	var infos []Info
+	for _, shard := range m.model.Shards {
+		infos = slices.Grow(infos, len(shard.Entries))
+		for _, e := range shard.Entries {
+			infos = append(infos, infoOf(e))
+		}
+	}
+	return infos
+}
+
+// Stat describes one tensor. A missing name matches fs.ErrNotExist.
+func (m *Safetensors) Stat(name string) (Info, error) {
+	e, _, ok := m.model.Find(name)
+	if !ok {
+		return Info{}, newError("stat", m.path, tensorError{name, errNoTensor})
+	}
+	return infoOf(e), nil
+}
+
+// Metadata returns a copy of the files' string pairs. Where shards disagree on
+// a key, it has the value of the first.
+func (m *Safetensors) Metadata() map[string]string { return maps.Clone(m.model.Metadata) }
+
+// A modelRead is the read of one tensor, or of a range of it.
+type modelRead struct {
+	name  string
+	shard int
+	off   int64 // in the file
+	op    *aio.Op
+}
+
+// Load reads tensors, all at once. Each element names a tensor and gives its
+// memory, as Data or Device. Load fills in the rest of its Info, and puts its
+// bytes at the start of that memory.
+//
+// A missing name matches fs.ErrNotExist, and memory that is too short
+// io.ErrShortBuffer. In both cases nothing is read.
+func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
+	loads := make([]modelRead, 0, len(tensors))
+	var refusal error
+	for i := range tensors {
+		l, err := m.plan(&tensors[i])
+		if err != nil && refusal == nil {
+			refusal = newError("load", m.path, tensorError{tensors[i].Name, err})
+		}
+		loads = append(loads, l)
+	}
+	if refusal != nil {
+		return refusal
+	}
+	// In file order, small neighbours merge into one request.
+	slices.SortFunc(loads, func(a, b modelRead) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off)) })
+	return m.run(ctx, loads...)
+}
+
+func (m *Safetensors) plan(t *Tensor) (modelRead, error) {
+	e, shard, ok := m.model.Find(t.Name)
+	if !ok {
+		return modelRead{}, errNoTensor
+	}
+	t.Info = infoOf(e)
+	have, err := t.memorySize()
+	if err != nil {
+		return modelRead{}, err
+	}
+	if have < e.Size {
+		return modelRead{}, fmt.Errorf("%w: it takes %d bytes, and there is room for %d", io.ErrShortBuffer, e.Size, have)
+	}
+	l := modelRead{name: e.Name, shard: shard, off: m.model.Shards[shard].DataStart + e.Offset}
+	if t.Device != nil {
+		l.op = aio.NewDeviceRead(m.files[shard], device.Section(t.Device, 0, e.Size), l.off)
+	} else {
+		l.op = aio.NewRead(m.files[shard], t.Data[:e.Size], l.off)
+	}
+	return l, nil
+}
+
+// LoadRange fills dst with the bytes of a tensor from off on, which must lie inside it.
+func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, off int64) (Info, error) {
+	e, shard, ok := m.model.Find(name)
+	if !ok {
+		return Info{}, newError("load", m.path, tensorError{name, errNoTensor})
+	}
+	if off < 0 || off > e.Size-int64(len(dst)) {
+		err := fmt.Errorf("%d bytes at %d are outside its %d: %w", len(dst), off, e.Size, fs.ErrInvalid)
+		return infoOf(e), newError("load", m.path, tensorError{name, err})
+	}
+	off += m.model.Shards[shard].DataStart + e.Offset
+	return infoOf(e), m.run(ctx, modelRead{name: name, op: aio.NewRead(m.files[shard], dst, off)})
+}
+
+// run returns the failure of the first load that has one.
+func (m *Safetensors) run(ctx context.Context, loads ...modelRead) error {
+	ops := make([]*aio.Op, len(loads))
+	for i, l := range loads {
+		ops[i] = l.op
+	}
+	if err := m.engine.Submit(ctx, ops...); err != nil {
+		return newError("load", m.path, err)
+	}
+	var first error
+	for _, l := range slices.Backward(loads) { // from the back, to wake only once
+		_, err := l.op.Wait()
+		if errors.Is(err, io.EOF) {
+			err = fmt.Errorf("the file was truncated after it was opened: %w", io.ErrUnexpectedEOF)
+		}
+		if err != nil {
+			first = tensorError{l.name, err}
+		}
+	}
+	return newError("load", m.path, first)
+}
+
+// Close waits for running loads and closes the files. Later calls return nil.
+func (m *Safetensors) Close() (err error) {
+	if m.closed.Swap(true) {
+		return nil
+	}
+	for _, f := range m.files {
+		err = errors.Join(err, f.Close())
+	}
+	if m.ownsEngine {
+		err = errors.Join(err, m.engine.Close())
+	}
+	return newError("close", m.path, err)
+}

@@ -1,0 +1,66 @@
+package swap_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// BenchmarkSafetensors moves 256 tensors of 4 MiB, beside the bare engine.
+func BenchmarkSafetensors(b *testing.B) {
+	const count, size = 256, 4 << 20
+	t := modelRig{b}
+	ctx, engine, path, memory := b.Context(), t.engine(""), t.path("model"), testenv.Pinned(b, count*size)
+	tensors, data := make([]swap.Tensor, count), testenv.Random(1, size)
+	for i := range tensors {
+		tensors[i] = swap.Tensor{Info: swap.Info{Name: fmt.Sprintf("%03d", i), DType: swap.U8, Shape: []int64{size}}, Data: memory[i*size:][:size]}
+		copy(tensors[i].Data, data)
+	}
+	run := func(name string, prepare func(), work func() error) {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(count * size)
+			for b.Loop() {
+				b.StopTimer()
+				prepare()
+				b.StartTimer()
+				modelRig{b}.check(work())
+			}
+		})
+	}
+	nothing, remove := func() {}, func() { _ = os.Remove(path) }
+	bare := func(newOp func(*aio.File, []byte, int64) *aio.Op) func() error {
+		return func() error {
+			f, err := engine.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+			if err != nil {
+				return err
+			}
+			return errors.Join(engine.Do(ctx, newOp(f, memory, 0)), f.Sync(), f.Close())
+		}
+	}
+	load := func() error {
+		m, err := swap.OpenSafetensors(path, engine)
+		if err != nil {
+			return err
+		}
+		return errors.Join(m.Load(ctx, tensors), m.Close())
+	}
+	save := func(tensors []swap.Tensor) error {
+		return swap.SaveSafetensors(ctx, path, tensors, swap.SaveOptions{Engine: engine})
+	}
+	run("engine-write", remove, bare(aio.NewWrite))
+	run("save", remove, func() error { return save(tensors) })
+	t.check(save(tensors))
+	run("engine-read", nothing, bare(aio.NewRead))
+	run("load", nothing, load)
+
+	// Other writers align the data to 8 bytes only.
+	f, err := os.Open(t.write(path, tensors, nil))
+	t.check(err)
+	t.check(errors.Join(f.Sync(), f.Close()))
+	run("load-unaligned", nothing, load)
+}

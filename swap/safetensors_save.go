@@ -1,0 +1,109 @@
+package swap
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/storefile"
+)
+
+// SaveOptions are the settings of SaveSafetensors. The zero SaveOptions work.
+type SaveOptions struct {
+	// Metadata goes into the header of each file. It must be UTF-8.
+	Metadata map[string]string
+	// ShardSize is as in ExportOptions.
+	ShardSize int64
+	// Engine moves the bytes. By default the call has an engine of its own.
+	Engine *aio.Engine
+}
+
+// SaveSafetensors writes tensors from the caller's memory, which must not
+// change until it returns. Shape, dtype and length must agree. The path means
+// what it does for Store.Export, and is replaced as atomically and durably.
+//
+// Page-aligned Data that is a whole number of pages long, and at least 16 KiB,
+// goes to the disk without a copy.
+func SaveSafetensors(ctx context.Context, path string, tensors []Tensor, opts SaveOptions) (err error) {
+	defer func() { err = modelError("save", path, err) }()
+	entries := make([]safetensors.Entry, len(tensors))
+	for i, t := range tensors {
+		size, err := t.checkFilled()
+		if err != nil {
+			return tensorError{t.Name, err}
+		}
+		entries[i] = safetensors.Entry{Name: t.Name, DType: string(t.DType), Shape: t.Shape, Size: size}
+	}
+	engine := opts.Engine
+	if engine == nil {
+		if engine, err = aio.New(aio.Config{}); err != nil {
+			return err
+		}
+		defer engine.Close()
+	}
+	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: opts.Metadata, Spare: spareStores}
+	out.WriteFile = fileWriter(ctx, engine, func(w *aio.StreamWriter, l safetensors.Layout) error {
+		bufs := append(make([][]byte, 0, 1+len(l.Order)), l.Header)
+		for _, at := range l.Order {
+			t := tensors[at]
+			if t.Device == nil {
+				bufs = append(bufs, t.Data)
+				continue
+			}
+			if err := w.WriteBuffers(bufs...); err != nil {
+				return err
+			}
+			bufs = bufs[:0]
+			if _, err := w.ReadFrom(io.NewSectionReader(deviceReader{t.Device}, 0, entries[at].Size)); err != nil {
+				return tensorError{t.Name, err}
+			}
+		}
+		return w.WriteBuffers(bufs...)
+	})
+	return out.Write()
+}
+
+// deviceReader turns the copy hook's panics and short counts into errors.
+type deviceReader struct{ memory device.Memory }
+
+func (r deviceReader) ReadAt(p []byte, off int64) (int, error) {
+	if err := devcopy.FromDevice(r.memory, p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// fileWriter returns an Output's WriteFile, whose contents come from fill.
+func fileWriter(ctx context.Context, engine *aio.Engine, fill func(*aio.StreamWriter, safetensors.Layout) error) func(string, safetensors.Layout) error {
+	return func(path string, l safetensors.Layout) error {
+		w, err := engine.CreateStream(ctx, path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = w.Abort() }() // only after another error
+		if err := fill(w, l); err != nil {
+			return err
+		}
+		return w.Close()
+	}
+}
+
+// spareStores keeps a slip in the arguments from replacing a store.
+func spareStores(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil // then it is no store that this user could have open
+	}
+	defer f.Close()
+	start := make([]byte, storefile.Unit)
+	_, _ = io.ReadFull(f, start) // zeros are no superblock
+	if _, err := storefile.DecodeSuperblock(start); !errors.Is(err, ErrNotStore) {
+		return errors.New("it is a store, which safetensors must not replace")
+	}
+	return nil
+}
