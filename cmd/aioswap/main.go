@@ -1,0 +1,70 @@
+// Aioswap moves safetensors models in and out of a tensor store, and inspects
+// and maintains stores. Run aioswap --help, or see docs/aioswap.md.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/internal/cli"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+func main() { os.Exit(cli.Run(rootCommand())) }
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "aioswap",
+		Short: "Import, export, inspect and maintain a tensor store",
+		Long: `aioswap works on a store: one file of named tensors, each under checksums.
+A command that changes a store does all of its change or none, also if it is killed.
+Only import creates a store.`,
+		Example: `  aioswap import model.swap ~/models/llama
+  aioswap ls model.swap
+  aioswap export model.swap out.safetensors`,
+	}
+	root.AddCommand(importCommand(), exportCommand(), lsCommand(), infoCommand(), checkCommand(), rmCommand(), compactCommand())
+	for _, cmd := range root.Commands() {
+		run := cmd.RunE
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := run(cmd, args); err != nil {
+				return printableError{err}
+			}
+			return nil
+		}
+	}
+	return root
+}
+
+// operands checks the arguments against those that the command's Use names.
+func operands(cmd *cobra.Command, args []string) error {
+	_, usage, _ := strings.Cut(cmd.Use, " ")
+	want := len(strings.Fields(usage))
+	if len(args) < want || len(args) > want && !strings.HasSuffix(usage, "...") {
+		return fmt.Errorf("%s takes %s", cmd.Name(), usage)
+	}
+	return nil
+}
+
+var (
+	forReading = swap.Options{ReadOnly: true}
+	forWriting = swap.Options{MustExist: true}
+)
+
+// withStore runs do on the open store.
+func withStore(path string, opts swap.Options, do func(*swap.Store) error) error {
+	store, err := swap.Open(path, opts)
+	if err != nil {
+		return err
+	}
+	err = do(store)
+	closeErr := store.Close()
+	if err != nil && errors.Is(closeErr, swap.ErrUncommitted) {
+		return err // a failed command is meant to drop its changes
+	}
+	return errors.Join(err, closeErr)
+}

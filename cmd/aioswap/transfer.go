@@ -1,0 +1,135 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+	"github.com/nvmeaio/nvmeaio/internal/cli"
+	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+const tensorUsage = "only the tensor of this `name`; can be repeated"
+
+func importCommand() *cobra.Command {
+	var opts swap.ImportOptions
+	cmd := &cobra.Command{
+		Use:   "import STORE PATH",
+		Short: "Copy a safetensors model into a store",
+		Long: `import copies the tensors and metadata of a safetensors model into STORE and commits.
+PATH is a file, a shard index or a model's folder. STORE is created if it does not exist.
+Tensors of the same names are replaced. If the import fails, nothing has changed.`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, statErr := os.Stat(args[0])
+			return withStore(args[0], swap.Options{}, func(store *swap.Store) error {
+				// Another process may have made the store meanwhile.
+				created := errors.Is(statErr, fs.ErrNotExist) && store.Stats().Generation == 0
+				moved, err := withBar(cmd, "importing", func(p swap.Progress) error {
+					opts.Progress = p
+					if err := store.Import(cmd.Context(), args[1], opts); err != nil {
+						return err
+					}
+					return store.Commit(cmd.Context())
+				})
+				if err != nil {
+					if created {
+						return errors.Join(err, removeStore(args[0]))
+					}
+					return err
+				}
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "imported %s; the store has %s\n", size.Format(moved), countTensors(store.Stats().Tensors))
+				return err
+			})
+		},
+	}
+	cmd.Flags().StringArrayVar(&opts.Names, "tensor", nil, tensorUsage)
+	return cmd
+}
+
+// removeStore removes the file, not a symbolic link to it.
+func removeStore(path string) error {
+	path, err := atomicfile.Resolve(path)
+	if err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+func exportCommand() *cobra.Command {
+	var opts swap.ExportOptions
+	var skipDamaged bool
+	cmd := &cobra.Command{
+		Use:   "export STORE OUT",
+		Short: "Write a store's tensors as safetensors",
+		Long: `export writes the tensors and metadata of STORE to OUT, and checks every byte on the way.
+OUT is a file or a folder. It is replaced in one step, so it is never left half written.
+
+With --shard-size, an OUT that does not end in .safetensors is a folder.`,
+		Example: `  aioswap export model.swap out.safetensors
+  aioswap export model.swap out --shard-size 4G
+  aioswap export model.swap rescued.safetensors --skip-damaged`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withStore(args[0], forReading, func(store *swap.Store) (err error) {
+				if skipDamaged {
+					if opts.Names, err = undamaged(cmd, store, opts.Names); err != nil {
+						return err
+					}
+				}
+				moved, err := withBar(cmd, "exporting", func(p swap.Progress) error {
+					opts.Progress = p
+					return store.Export(cmd.Context(), args[1], opts)
+				})
+				if errors.Is(err, swap.ErrCorrupt) && !skipDamaged {
+					return fmt.Errorf("%w\nAdd --skip-damaged to export the tensors that are intact", err)
+				} else if err != nil {
+					return err
+				}
+				count := store.Stats().Tensors
+				if opts.Names != nil {
+					count = len(distinct(opts.Names))
+				}
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "exported %s, %s\n", countTensors(count), size.Format(moved))
+				return err
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&opts.Names, "tensor", nil, tensorUsage)
+	cli.SizeVar(flags, &opts.ShardSize, "shard-size", "write an index and shards with at most this much data each, such as 4G")
+	flags.BoolVar(&skipDamaged, "skip-damaged", false, "check the store first, and leave out the tensors that are damaged")
+	return cmd
+}
+
+func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+// undamaged returns those of names, or of all tensors, that can be read, and says which it drops.
+func undamaged(cmd *cobra.Command, store *swap.Store, names []string) ([]string, error) {
+	findings, err := check(cmd, store)
+	if err != nil {
+		return nil, err
+	}
+	damaged := make(map[string]bool)
+	for _, f := range findings {
+		damaged[f.Name] = f.Name != ""
+	}
+	if names == nil {
+		names = slices.Collect(store.Names())
+	}
+	kept := []string{} // nil would mean all
+	for _, name := range distinct(names) {
+		if damaged[name] {
+			fmt.Fprintf(cmd.ErrOrStderr(), "aioswap: leaving out damaged tensor %q\n", name)
+		} else {
+			kept = append(kept, name)
+		}
+	}
+	return kept, nil
+}
