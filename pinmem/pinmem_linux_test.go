@@ -10,8 +10,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -135,6 +137,7 @@ func TestPoolServesManyWithinItsLimit(t *testing.T) {
 	limit := 16 * page
 	pool := pinmem.NewPool(int64(limit))
 	var wg sync.WaitGroup
+	var lent atomic.Int64
 	for g := range 64 {
 		wg.Go(func() {
 			rng := rand.New(rand.NewPCG(1, uint64(g)))
@@ -146,9 +149,14 @@ func TestPoolServesManyWithinItsLimit(t *testing.T) {
 				}
 				want := bytes.Repeat([]byte{byte(g)}, len(b.Bytes()))
 				copy(b.Bytes(), want)
-				if got := pinmem.ReadStats().Bytes - before; got > int64(limit) {
+				if got := pinmem.ReadStats().Bytes - before; got > 2*int64(limit) {
 					t.Errorf("%d bytes mapped", got)
 				}
+				if got := lent.Add(int64(len(want))); got > int64(limit) {
+					t.Errorf("%d bytes lent", got)
+				}
+				runtime.Gosched()
+				lent.Add(-int64(len(want)))
 				if !bytes.Equal(b.Bytes(), want) || b.Free() != nil || !errors.Is(b.Free(), pinmem.ErrFreed) {
 					t.Error("a buffer was shared, or could be freed twice")
 				}
@@ -156,6 +164,9 @@ func TestPoolServesManyWithinItsLimit(t *testing.T) {
 		})
 	}
 	wg.Wait()
+	if got := pinmem.ReadStats().Bytes - before; got > int64(limit) {
+		t.Errorf("an idle pool keeps %d bytes", got)
+	}
 	if err := pool.Close(); err != nil || pinmem.ReadStats().Bytes != before {
 		t.Errorf("Close: %v, %d bytes left", err, pinmem.ReadStats().Bytes-before)
 	}
@@ -197,4 +208,24 @@ func TestPoolWaiters(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestPoolLendsWhatFitsItsLimit(t *testing.T) {
+	pool := pinmem.NewPool(6 << 20)
+	defer pool.Close()
+	for _, sizes := range [][]int{{1 << 20, 5 << 20}, {6 << 20}, {4096, 5 << 20, 1<<20 - 64<<10}} {
+		var held []*pinmem.Buffer
+		for _, size := range sizes {
+			b, err := pool.TryGet(size)
+			if b == nil {
+				t.Fatalf("no room for %d of %v: %v", size, sizes, err)
+			}
+			held = append(held, b)
+		}
+		for _, b := range held {
+			if err := b.Free(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
 }

@@ -25,10 +25,9 @@ const slabSize = 2 * sysio.HugePage
 // A Pool lends buffers of any size within a limit. It maps memory only as it
 // is needed, and keeps it for reuse.
 //
-// Buffers of different sizes can share a mapping, which counts in full while
-// any of them is lent out. So a request may have to wait for every other buffer,
-// even if the sizes add up to less than the limit: a caller that holds buffers
-// of other sizes should use TryGet, not Get.
+// Small buffers share mappings. So that the gaps between them never make a
+// request wait that fits the limit, the pool may map more than the limit for as
+// long as that request's buffer is lent out, but never more than twice as much.
 //
 // The caller owns a buffer until it calls the buffer's Free. A reused buffer
 // holds its old contents. A Pool is safe for concurrent use.
@@ -41,10 +40,11 @@ type Pool struct {
 	mu     sync.Mutex
 	slabs  []*slab
 	mapped int64
+	lent   int64
 	closed bool
 }
 
-// NewPool returns a pool that maps at most limit bytes. The limit and each
+// NewPool returns a pool that lends at most limit bytes. The limit and each
 // request count as whole pages.
 func NewPool(limit int64) *Pool {
 	return &Pool{
@@ -97,18 +97,24 @@ func (p *Pool) TryGet(size int) (*Buffer, error) {
 		return new(Buffer), nil
 	}
 	need := int64(extent.RoundUp(size, pageSize))
+	if p.lent+need > p.limit {
+		return nil, nil
+	}
 	for _, s := range p.slabs {
+		// A small buffer would keep a large mapping from its next large request.
+		if int64(len(s.Mem)) > max(slabSize, 2*need) {
+			continue
+		}
 		if off, ok := s.free.Take(need); ok {
+			p.lent += need
 			return s.buffer(int(off), size, p), nil
 		}
 	}
-	if p.mapped+need > p.limit {
-		if p.mapped-p.idleBytes()+need > p.limit {
-			return nil, nil
-		}
-		if err := p.unmapIdle(p.limit - need); err != nil {
-			return nil, err
-		}
+	if err := p.unmapIdle(p.limit - need); err != nil {
+		return nil, err
+	}
+	if p.mapped+need > 2*p.limit {
+		return nil, nil
 	}
 	// A whole number of such requests, so that equal buffers waste nothing.
 	n := max(min(slabSize, p.limit-p.mapped)/need, 1) * need
@@ -118,7 +124,7 @@ func (p *Pool) TryGet(size int) (*Buffer, error) {
 	}
 	s.free.Add(need, n-need)
 	p.slabs = append(p.slabs, s)
-	p.mapped += n
+	p.mapped, p.lent = p.mapped+n, p.lent+need
 	return s.buffer(0, size, p), nil
 }
 
@@ -150,32 +156,26 @@ func (p *Pool) check(size int) error {
 func (p *Pool) put(s *slab, mem []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.free.Add(int64(pinned.Addr(mem)-pinned.Addr(s.Mem)), int64(extent.RoundUp(len(mem), pageSize)))
-	if p.closed {
-		return p.unmapIdle(0)
-	}
+	n := int64(extent.RoundUp(len(mem), pageSize))
+	s.free.Add(int64(pinned.Addr(mem)-pinned.Addr(s.Mem)), n)
+	p.lent -= n
 	select {
 	case p.freed <- struct{}{}:
 	default:
 	}
-	return nil
-}
-
-func (s *slab) idle() bool { return s.free.Total() == int64(len(s.Mem)) }
-
-func (p *Pool) idleBytes() (n int64) {
-	for _, s := range p.slabs {
-		if s.idle() {
-			n += int64(len(s.Mem))
-		}
+	if p.closed {
+		return p.unmapIdle(0)
 	}
-	return n
+	return p.unmapIdle(p.limit)
 }
 
 // unmapIdle gives back unused slabs until at most target bytes are mapped.
 func (p *Pool) unmapIdle(target int64) (err error) {
+	if p.mapped <= target {
+		return nil
+	}
 	p.slabs = slices.DeleteFunc(p.slabs, func(s *slab) bool {
-		if p.mapped <= target || !s.idle() {
+		if p.mapped <= target || s.free.Total() < int64(len(s.Mem)) {
 			return false
 		}
 		p.mapped -= int64(len(s.Mem))

@@ -37,13 +37,13 @@ type budgetPool struct {
 	budget int64
 }
 
-// alloc is for a caller who has counted n bytes against the budget. The pool
-// may still lack them in one piece.
+// alloc is for a caller who has counted n bytes against the budget itself.
 func (p budgetPool) alloc(n int64) (*pinmem.Buffer, error) {
-	if b, err := p.TryGet(int(n)); b != nil || err != nil {
-		return b, err
+	b, err := p.TryGet(int(n))
+	if b == nil && err == nil {
+		err = fmt.Errorf("%w: buffers that should have been given back are still in use", ErrBudget)
 	}
-	return pinmem.Alloc(int(n))
+	return b, err
 }
 
 // A poolCache keeps the pools of finished pipelines, because a training loop
