@@ -147,3 +147,19 @@ func TestQueuesShareAnOpThatFitsInOne(t *testing.T) {
 		}
 	})
 }
+
+func TestStuckDeviceLeavesStagingForOthers(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		e := t.engine(Config{BlockSize: 64 << 10, StagingSize: 1 << 20}, hooks{})
+		g := t.gate()
+		defer g.open()
+		stuck := NewDeviceWrite(t.file(e, nil), g.device(make([]byte, 4<<20)), 0)
+		t.check(e.Submit(t.Context(), stuck))
+		<-g.reached
+		got := make([]byte, 3)
+		t.check(e.Do(t.Context(), NewRead(t.file(e, []byte("hello")), got, 1)))
+		t.wantBytes("read", got, []byte("ell"))
+		g.open()
+		t.check(WaitAll(stuck))
+	})
+}

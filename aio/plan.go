@@ -77,7 +77,7 @@ func (e *Engine) enqueue(op *Op, off, end int64, r route) {
 
 	queue := &e.unstaged
 	if r&viaStaging != 0 {
-		queue = &e.staging.waiting
+		queue = &e.staging.copiersOf(op).waiting
 	}
 	if r&alone != 0 {
 		queue.pushFront(&s.link, s)

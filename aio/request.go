@@ -208,7 +208,7 @@ func (e *Engine) complete(r *request) {
 			e.ready.pushFront(&r.link, r)
 		})
 	case r.slot != nil && !r.write && r.pos > r.off:
-		e.staging.queueCopy(r)
+		e.staging.copiersOf(r.segments[0].op).queueCopy(r)
 	default:
 		e.credit(r)
 	}
@@ -237,7 +237,7 @@ func (e *Engine) credit(r *request) {
 		e.endIfIdle(op)
 	}
 	if r.slot != nil {
-		e.staging.free = append(e.staging.free, r.slot)
+		e.staging.release(r)
 	}
 	clear(r.segments)
 	clear(r.bufs[:cap(r.bufs)])

@@ -22,23 +22,25 @@ const (
 // staging is the pinned memory that stands between the kernel and memory that
 // the kernel cannot use, and the goroutines that copy to and from it.
 type staging struct {
-	waiting  list[span]
 	pool     *pinmem.Pool
 	slotSize int
 	slots    int // allocated so far
 	maxSlots int
 	free     []*pinmem.Buffer // newest last, as it is likeliest to be in the CPU's cache
 
-	// Apart, so that a slow device does not hold up copies in host memory.
+	// Apart, so that a slow device does not hold up ops on host memory.
 	host, device copiers
 }
 
-// copiers is a queue of copies and its goroutines, which end when it is empty.
+// copiers is the staged work for one kind of memory, and the goroutines that
+// do its copies, which end when there are none.
 type copiers struct {
-	engine         *Engine
-	queue          list[request]
-	running, limit int
-	work           func() // the run method, bound once so that starting it allocates nothing
+	engine          *Engine
+	waiting         list[span] // for a slot
+	slots, maxSlots int        // held now, and at most
+	queue           list[request]
+	running, limit  int
+	work            func() // the run method, bound once so that starting it allocates nothing
 }
 
 func (st *staging) init(e *Engine) {
@@ -47,8 +49,8 @@ func (st *staging) init(e *Engine) {
 	st.maxSlots = max(c.StagingSize/st.slotSize, 1)
 	st.pool = pinmem.NewPool(int64(st.maxSlots * st.slotSize))
 	// Host copies leave a processor to the lanes.
-	st.host = copiers{engine: e, limit: min(max(runtime.GOMAXPROCS(0)-1, 1), maxCopiers), work: st.host.run}
-	st.device = copiers{engine: e, limit: deviceCopiers, work: st.device.run}
+	st.host = copiers{engine: e, maxSlots: st.maxSlots, limit: min(max(runtime.GOMAXPROCS(0)-1, 1), maxCopiers), work: st.host.run}
+	st.device = copiers{engine: e, maxSlots: st.maxSlots - st.maxSlots/8, limit: deviceCopiers, work: st.device.run}
 }
 
 func (st *staging) close() (err error) {
@@ -66,7 +68,7 @@ func (st *staging) close() (err error) {
 func (e *Engine) stage() {
 	st := &e.staging
 	for len(st.free) > 0 || st.slots < st.maxSlots {
-		s := e.head(&st.waiting)
+		s := e.nextToStage()
 		if s == nil {
 			return
 		}
@@ -86,21 +88,38 @@ func (e *Engine) stage() {
 		}
 		r := e.cut(s, min(s.op.file.blockSize, int64(st.slotSize)))
 		r.slot, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]
-		if r.write {
-			st.queueCopy(r)
+		c := st.copiersOf(s.op)
+		if c.slots++; r.write {
+			c.queueCopy(r)
 		} else {
 			e.ready.pushBack(&r.link, r)
 		}
 	}
 }
 
-func (st *staging) queueCopy(r *request) {
-	c := &st.host
-	for _, s := range r.segments {
-		if s.op.onDevice {
-			c = &st.device
+// nextToStage returns the waiting span of the oldest op that may have a slot.
+func (e *Engine) nextToStage() (oldest *span) {
+	for _, c := range []*copiers{&e.staging.host, &e.staging.device} {
+		if s := e.head(&c.waiting); s != nil && c.slots < c.maxSlots && (oldest == nil || s.op.node.ID < oldest.op.node.ID) {
+			oldest = s
 		}
 	}
+	return oldest
+}
+
+func (st *staging) copiersOf(op *Op) *copiers {
+	if op.onDevice {
+		return &st.device
+	}
+	return &st.host
+}
+
+func (st *staging) release(r *request) {
+	st.copiersOf(r.segments[0].op).slots--
+	st.free = append(st.free, r.slot)
+}
+
+func (c *copiers) queueCopy(r *request) {
 	c.queue.pushBack(&r.link, r)
 	if c.running < c.limit {
 		c.running++
