@@ -153,7 +153,8 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 	f, read := p.store.newFlow(p.ctx, false), make(chan struct{})
 	var loans []*Loan
 	var held []*snapshot
-	for n = 0; n < len(names) && (n == 0 || size > 0); n++ {
+	var total int64
+	for n = 0; n < len(names) && (n == 0 || total < size); n++ {
 		var v *snapshot
 		if v, err = p.store.snapshot(p.ctx, names[n:n+1]); err != nil {
 			break
@@ -163,7 +164,7 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 		if l, err = p.newLoan(v.entries[0], read); err != nil {
 			break
 		}
-		loans, size = append(loans, l), size-max(l.size, p.store.space.unit)
+		loans, total = append(loans, l), total+max(l.size, p.store.space.unit)
 	}
 	f.damaged = func(e *entry, err error) {
 		for _, l := range loans {
@@ -178,13 +179,17 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 		}
 		f.launch(false)
 	}
-	if size > -maxReadAhead/2 {
-		queue() // here, so that batches reach the disk in order
-		queue = func() {}
+	// Queued here, batches reach the disk in order. But a flow takes only so much
+	// without waiting, and the loop must not wait for a tensor before its turn.
+	huge := total >= maxWaves*waveSize
+	if !huge {
+		queue()
 	}
 	p.reading.Go(func() {
 		defer close(read)
-		queue() // a huge tensor takes long to queue
+		if huge {
+			queue()
+		}
 		if err := f.finish(); err != nil {
 			for _, l := range loans {
 				l.err = err
