@@ -1,0 +1,77 @@
+// Package dl loads shared libraries at run time, so that the project builds
+// without any vendor's SDK and starts on a machine that has none.
+package dl
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unsafe"
+)
+
+// A Library is a loaded shared library. It is never unloaded, because vendor
+// runtimes leave threads and signal handlers behind. It is safe for concurrent use.
+type Library struct {
+	Path   string
+	handle unsafe.Pointer
+}
+
+// Open loads the library at path, and binds all of its own references at once.
+func Open(path string) (*Library, error) {
+	if err := Supported(); err != nil {
+		return nil, err
+	}
+	// The loader would search for a bare name, and might end in the current folder.
+	if !filepath.IsAbs(path) || strings.ContainsRune(path, 0) {
+		return nil, fmt.Errorf("cannot load %q: not an absolute path", path)
+	}
+	handle, err := open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot load %s: %s", path, strings.TrimPrefix(err.Error(), path+": "))
+	}
+	return &Library{Path: path, handle: handle}, nil
+}
+
+// OpenFirst returns the first of paths that loads and that bind accepts.
+// If none does, the error has the reason for each.
+func OpenFirst(paths []string, bind func(*Library) error) (*Library, error) {
+	if len(paths) == 0 {
+		return nil, errors.New("no library to load")
+	}
+	var errs []error
+	for _, path := range paths {
+		lib, err := Open(path)
+		if err == nil {
+			err = bind(lib)
+		}
+		if err == nil {
+			return lib, nil
+		}
+		errs = append(errs, err)
+	}
+	return nil, errors.Join(errs...)
+}
+
+// Lookup returns the address of a symbol of l or of a library that l needs, or nil.
+func (l *Library) Lookup(name string) unsafe.Pointer { return lookup(l.handle, name) }
+
+// A Symbol names a function and the variable that takes its address.
+type Symbol struct {
+	Name string
+	Addr *unsafe.Pointer
+}
+
+// Resolve looks up every symbol. Its error names the library and all that are missing.
+func (l *Library) Resolve(symbols ...Symbol) error {
+	var missing []string
+	for _, s := range symbols {
+		if *s.Addr = l.Lookup(s.Name); *s.Addr == nil {
+			missing = append(missing, s.Name)
+		}
+	}
+	if missing != nil {
+		return fmt.Errorf("%s lacks %s", l.Path, strings.Join(missing, ", "))
+	}
+	return nil
+}
