@@ -3,6 +3,7 @@ package handle
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 
 	"github.com/nvmeaio/nvmeaio/aio"
@@ -18,6 +19,9 @@ const (
 )
 
 const defaultSubGroupSize = 1e9
+
+// runOnPath matches a path that took in the comma or comment after it.
+var runOnPath = regexp.MustCompile(`,($|\s)|\s(#|//|/\*)`)
 
 // A DeepSpeedConfig holds the settings of a ds_config.json that concern NVMe
 // offload, with DeepSpeed's JSON defaults filled in. It is plain data, and
@@ -200,7 +204,7 @@ func readOffload(zero *section, key, oldKey string, bufferCount int64) (*section
 	}
 	if strings.HasPrefix(o.NVMePath, "~") || strings.Contains(o.NVMePath, "$") {
 		s.warn("nvme_path", "is %s, and is used as written: ~ and $ are not expanded", describe(o.NVMePath))
-	} else if strings.HasSuffix(o.NVMePath, ",") || strings.Contains(o.NVMePath, " #") || strings.Contains(o.NVMePath, " //") {
+	} else if runOnPath.MatchString(o.NVMePath) {
 		s.warn("nvme_path", "is %s, and is used as written: a value without quotes runs to the end of its line", describe(o.NVMePath))
 	}
 	return s, o

@@ -29,6 +29,9 @@ var (
 // parseHjson parses UTF-8 text whose top level is an object. Numbers stay
 // json.Numbers, so that large ones are exact. The parser bounds the nesting.
 func parseHjson(text []byte) (*hjson.OrderedMap, error) {
+	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")) {
+		return nil, errors.New("the text is inside a Markdown fence; remove the lines that start with ```")
+	}
 	if err := checkLines(text); err != nil {
 		return nil, err
 	}
