@@ -1,7 +1,8 @@
 // Package device defines the copy hook through which the engine reaches memory
 // that the CPU cannot address, such as that of an NPU or a GPU.
 //
-// Any Go type can be a Memory. This package needs no cgo.
+// Any Go type can be a Memory. Find locates the vendors' libraries. This
+// package needs no cgo.
 package device
 
 import (
