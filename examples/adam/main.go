@@ -1,0 +1,134 @@
+// Adam trains a neural network whose weights, gradients and optimizer
+// state live on disk, in a fraction of the memory that they would take.
+//
+//	go run ./examples/adam --params 50M --budget 32M --steps 10 --store adam.swap
+//
+// Each step is committed, so the same command goes on after a kill. The last
+// line is a hash of the weights, which depends on --params and the number of
+// steps alone: --in-memory, which uses no store, gives the same one.
+//
+// Start reading at the training step in offloaded.go.
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/size"
+)
+
+const (
+	bytesPerWeight = 16 // the weight, its gradient and two moments
+	defaultBudget  = 8 << 20
+	maxParams      = 10_000_000_000 // a row of the widest layer still fits in a block
+)
+
+type options struct {
+	params, budget int64 // budget is 0 unless it was given
+	steps          int
+	store, config  string
+	inMemory       bool
+}
+
+// A trainer holds the weights and the optimizer state of a network.
+type trainer interface {
+	// train takes step number step, from 1, and returns the loss before it.
+	train(ctx context.Context, step int) (loss float64, err error)
+	writeWeights(ctx context.Context, w io.Writer) error
+}
+
+func main() {
+	o := options{params: 2_000_000}
+	flag.Func("params", "train about `N` weights, as in 1000000, 1e6 or 5M (default 2M)", func(s string) (err error) {
+		o.params, err = parseParams(s)
+		return err
+	})
+	flag.Func("budget", "use at most `SIZE` of memory for tensors, as in 512M or 1.5G (default 8M, or the config's)", func(s string) (err error) {
+		if o.budget, err = size.Parse(s); err != nil {
+			return err
+		}
+		return checkBudget(o.budget)
+	})
+	flag.IntVar(&o.steps, "steps", 20, "train until `N` steps are done, those of earlier runs included")
+	flag.StringVar(&o.store, "store", "", "keep the state in the file `PATH`, and resume from it (default a temporary store)")
+	flag.StringVar(&o.config, "config", "", "take the stores, budgets and I/O settings from a DeepSpeed config `FILE`")
+	flag.BoolVar(&o.inMemory, "in-memory", false, "keep the state in memory, for comparison")
+	flag.Parse()
+
+	if err := run(context.Background(), o); err != nil {
+		note("%v", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, o options) (err error) {
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q; see --help", flag.Arg(0))
+	case o.steps < 0:
+		return fmt.Errorf("--steps is %d; want 0 or more", o.steps)
+	case o.inMemory && (o.store != "" || o.config != ""):
+		return errors.New("--in-memory saves nothing, so it cannot go with --store or --config")
+	}
+	net := newNetwork(o.params)
+	note("%d weights in %d layers; with gradients and optimizer state they take %s", net.params, layers, size.Format(bytesPerWeight*net.params))
+	if o.inMemory {
+		if err := checkMemory(bytesPerWeight * net.params); err != nil {
+			return err
+		}
+		return trainTo(ctx, newInMemory(net), 0, o.steps)
+	}
+
+	t := &offloaded{net: net}
+	defer func() {
+		// After a failure, Close would only add that the half step was dropped.
+		if closeErr := t.close(); err == nil {
+			err = closeErr
+		}
+	}()
+	if err := t.open(o); err != nil {
+		return err
+	}
+	done, err := t.resume(ctx, o.params)
+	if err != nil {
+		return err
+	}
+	note("the store is at step %d; the memory budget is %s", done, size.Format(t.budget))
+	return trainTo(ctx, t, done, o.steps)
+}
+
+func trainTo(ctx context.Context, t trainer, done, steps int) error {
+	for step := done + 1; step <= steps; step++ {
+		loss, err := t.train(ctx, step)
+		if err != nil {
+			return fmt.Errorf("step %d: %w", step, err)
+		}
+		fmt.Printf("step %d loss %.6g\n", step, loss)
+	}
+	hash := sha256.New()
+	if err := t.writeWeights(ctx, hash); err != nil {
+		return err
+	}
+	_, err := fmt.Printf("weights sha256 %x\n", hash.Sum(nil))
+	return err
+}
+
+// parseParams reads a count. Unlike in a size, its units are powers of 1000.
+func parseParams(s string) (int64, error) {
+	s = strings.NewReplacer("K", "e3", "M", "e6", "G", "e9", "B", "e9").Replace(strings.ToUpper(s))
+	n, err := strconv.ParseFloat(s, 64)
+	if err != nil || n != math.Trunc(n) || n < 1 || n > maxParams {
+		return 0, fmt.Errorf("want a whole number from 1 to %dB, as in 1000000, 1e6 or 5M", maxParams/1_000_000_000)
+	}
+	return int64(n), nil
+}
+
+func note(format string, args ...any) { fmt.Fprintf(os.Stderr, "adam: "+format+"\n", args...) }

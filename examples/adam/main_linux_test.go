@@ -1,0 +1,333 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// program is built as a user would build it: the race detector's memory would
+// spoil the measurement of resident memory.
+var program string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "adam")
+	if err == nil {
+		program = filepath.Join(dir, "adam")
+		build := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", program, ".")
+		build.Stderr = os.Stderr
+		if err = build.Run(); err == nil {
+			m.Run()
+		}
+		_ = os.RemoveAll(dir)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "building the example:", err)
+		os.Exit(1)
+	}
+}
+
+// command runs in dir, which also gets its temporary files.
+func command(t *testing.T, dir, args string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), program, strings.Fields(args)...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "TMPDIR="+dir)
+	return cmd
+}
+
+type result struct {
+	lines    []string // of the standard output
+	notes    string
+	resident int64 // the peak, in bytes
+}
+
+func (r result) hash() string { return r.lines[len(r.lines)-1] }
+
+var hashLine = regexp.MustCompile(`^weights sha256 [0-9a-f]{64}$`)
+
+func succeed(t *testing.T, dir, args string, env ...string) result {
+	t.Helper()
+	var notes strings.Builder
+	cmd := command(t, dir, args)
+	cmd.Stderr, cmd.Env = &notes, append(cmd.Env, env...)
+	out, err := cmd.Output()
+	r := result{lines: strings.Split(strings.TrimSpace(string(out)), "\n"), notes: notes.String()}
+	if err != nil || !hashLine.MatchString(r.hash()) {
+		t.Fatalf("adam %s: %v\n%s%s", args, err, out, r.notes)
+	}
+	r.resident = cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10
+	return r
+}
+
+func refuse(t *testing.T, dir, args, want string) {
+	t.Helper()
+	out, err := command(t, dir, args).CombinedOutput()
+	if err == nil || !strings.Contains(string(out), want) || strings.Contains(string(out), "sha256") {
+		t.Errorf("adam %s: %v; want an error with %q, got:\n%s", args, err, want, out)
+	}
+}
+
+func expectLines(t *testing.T, what string, got result, want []string) {
+	t.Helper()
+	if !slices.Equal(got.lines, want) {
+		t.Errorf("%s printed\n%s\nwant\n%s", what, strings.Join(got.lines, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+func readFile(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// This comes first, because a child's peak counts its parent's up to then.
+func TestResidentMemory(t *testing.T) {
+	const budget, params = 6 << 20, 20 * 6 << 20 / 12 // weights and moments take 12 bytes
+	const limit = budget + 64<<20
+	dir, args := t.TempDir(), fmt.Sprintf("--params %d --steps 2 ", params)
+	offloaded := succeed(t, dir, args+"--store s --budget "+strconv.Itoa(budget))
+	inMemory := succeed(t, dir, args+"--in-memory")
+	t.Logf("%d MiB offloaded, %d MiB in memory", offloaded.resident>>20, inMemory.resident>>20)
+	if offloaded.resident >= limit {
+		t.Errorf("%d bytes were resident; the limit is %d", offloaded.resident, limit)
+	}
+	if inMemory.resident < limit {
+		t.Errorf("the limit proves nothing: the state in memory takes only %d bytes", inMemory.resident)
+	}
+	expectLines(t, "the offloaded run", offloaded, inMemory.lines)
+}
+
+// The 64 MiB above would hide a pipeline that takes more than its share.
+func TestPinnedMemoryStaysInBudget(t *testing.T) {
+	const budget, params = 1 << 20, 300_000
+	tr := &offloaded{net: newNetwork(params)}
+	t.Cleanup(func() {
+		if err := tr.close(); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := tr.open(options{budget: budget, store: filepath.Join(t.TempDir(), "s")}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := tr.resume(t.Context(), params); err != nil {
+		t.Fatal(err)
+	}
+	for step := 1; step <= 2; step++ {
+		if _, err := tr.train(t.Context(), step); err != nil {
+			t.Fatal(err)
+		}
+		// The store keeps its pipelines' memory from step to step.
+		if n := pinmem.ReadStats().Bytes; n == 0 || n > budget {
+			t.Errorf("after step %d, %d bytes are pinned; the budget is %d", step, n, budget)
+		}
+	}
+}
+
+func TestCheckMemory(t *testing.T) {
+	if small, huge := checkMemory(1<<20), checkMemory(1<<60); small != nil || huge == nil {
+		t.Errorf("1 MiB gives %v, and 1 EiB gives %v", small, huge)
+	}
+}
+
+func TestLossFalls(t *testing.T) {
+	for _, args := range []string{"", "--params 1000", "--params 100k"} {
+		lines := succeed(t, t.TempDir(), args).lines
+		losses := make([]float64, len(lines)-1)
+		for i := range losses {
+			if _, err := fmt.Sscanf(lines[i], fmt.Sprintf("step %d loss %%g", i+1), &losses[i]); err != nil {
+				t.Fatalf("%q: %v", lines[i], err)
+			}
+		}
+		if len(losses) != 20 || !(losses[1] < losses[0] && losses[19] < losses[0]/4) {
+			t.Errorf("adam %s: the losses are %v", args, losses)
+		}
+	}
+}
+
+func TestOffloadingChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	for _, args := range []string{"--steps 3 --params 1 ", "--steps 3 --params 600k "} {
+		want := succeed(t, dir, args+"--in-memory").lines
+		testenv.Backends(t, func(t *testing.T, backend string) {
+			for budget, workers := range map[string]string{"768K": "2", "1000001": "1", "5M": "7", "1T": "3"} {
+				got := succeed(t, dir, args+"--budget "+budget, "GOMAXPROCS="+workers, "NVMEAIO_BACKEND="+backend)
+				expectLines(t, args+"--budget "+budget, got, want)
+			}
+		})
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("the temporary stores left %v, %v", left, err)
+	}
+}
+
+// A config with both sections on NVMe, whose budgets add up to 2 MiB.
+const bothSections = `{"aio": {"queue_depth": 4, "use_gds": true}, "zero_optimization": {
+	"sub_group_size": 65536,
+	"offload_optimizer": {"device": "nvme", "nvme_path": "a", "buffer_count": 4},
+	"offload_param": {"device": "nvme", "nvme_path": "b", "buffer_count": 2, "buffer_size": 131072}}}`
+
+func dirWithConfig(t *testing.T, config string) string {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "ds.json"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func TestKillsChangeNothing(t *testing.T) {
+	const args, steps, kills = "--params 300k --steps 40 ", 40, 12
+	want := succeed(t, t.TempDir(), args+"--in-memory").lines
+	for _, where := range []string{"--store s", "--config ds.json"} {
+		dir, random := dirWithConfig(t, bothSections), rand.New(rand.NewPCG(1, 2))
+		for i := range kills {
+			// Far from its end, so that no run can finish before its kill.
+			cmd := command(t, dir, fmt.Sprintf("%s --steps 1000000 %s --budget %dM", args, where, 1+i%3))
+			for _, line := range killSoon(t, cmd, i > 1, random.Float64()) {
+				var step int
+				if _, err := fmt.Sscanf(line, "step %d", &step); err != nil || step <= steps && line != want[step-1] {
+					t.Fatalf("%s, before kill %d: unexpected %q", where, i+1, line)
+				}
+			}
+		}
+		// How far the killed runs came depends on the machine.
+		var done int
+		notes := succeed(t, dir, args+where+" --steps 0").notes
+		if _, err := fmt.Sscanf(notes[max(strings.Index(notes, "at step"), 0):], "at step %d;", &done); err != nil || done < 2*(kills-2) {
+			t.Fatalf("%s: printed steps were lost: %s", where, notes)
+		}
+		end := fmt.Sprintf(" --steps %d", done+2)
+		expectLines(t, where, succeed(t, dir, args+where+end), succeed(t, dir, args+"--in-memory"+end).lines[done:])
+	}
+}
+
+// killSoon kills cmd at the fraction phase of its third step or, unless
+// training is set, while it opens or creates its store. It returns the output.
+func killSoon(t *testing.T, cmd *exec.Cmd, training bool, phase float64) (lines []string) {
+	t.Helper()
+	pipe, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var notes strings.Builder
+	cmd.Stderr = &notes
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	out, span := bufio.NewScanner(pipe), 15*time.Millisecond
+	for training && len(lines) < 2 {
+		start := time.Now()
+		if !out.Scan() {
+			break
+		}
+		lines, span = append(lines, out.Text()), time.Since(start)
+	}
+	time.Sleep(time.Duration(phase * float64(span)))
+	_ = cmd.Process.Kill() // the status below tells whether it worked
+	for out.Scan() {
+		lines = append(lines, out.Text())
+	}
+	if err := cmd.Wait(); cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGKILL {
+		t.Fatalf("%v ended by itself: %v\n%s", cmd.Args, err, &notes)
+	}
+	return lines
+}
+
+func TestResume(t *testing.T) {
+	dir := t.TempDir()
+	want := succeed(t, dir, "--params 1e5 --steps 5 --in-memory").lines
+	three := succeed(t, dir, "--params 1e5 --steps 3 --store s")
+	if three.hash() == want[5] {
+		t.Error("the hash does not change with training")
+	}
+
+	before := readFile(t, filepath.Join(dir, "s"))
+	for _, steps := range []string{"3", "2", "0"} {
+		expectLines(t, "--steps "+steps, succeed(t, dir, "--params 1e5 --store s --steps "+steps), []string{three.hash()})
+	}
+	refuse(t, dir, "--params 2e5 --steps 5 --store s", "made with --params 100000, not 200000")
+	if !bytes.Equal(before, readFile(t, filepath.Join(dir, "s"))) {
+		t.Error("runs that took no step changed the store")
+	}
+	expectLines(t, "the resumed run", succeed(t, dir, "--params 100k --steps 5 --store s"), want[3:])
+}
+
+func TestConfig(t *testing.T) {
+	const args, state = "--params 200k --steps 2 ", "a/nvmeaio/optimizer/rank0.swap"
+	want := succeed(t, t.TempDir(), args+"--in-memory").lines
+	for _, c := range []struct {
+		name, config, flags, store string
+		notes                      []string
+	}{
+		{"both", bothSections, "", state, []string{"use_gds", "budget is 2 MiB"}},
+		{"budget", bothSections, "--budget 3M", state, []string{"budget is 3 MiB"}},
+		{"store", bothSections, "--store s", "s", []string{"only the aio section", "budget is 8 MiB"}},
+		{"optimizer", strings.Replace(bothSections, `"nvme", "nvme_path": "b"`, `"cpu"`, 1), "", state, []string{"budget is 1 MiB"}},
+		{"param", strings.Replace(bothSections, `"nvme", "nvme_path": "a"`, `"cpu"`, 1), "", "", []string{"temporary store", "budget is 1 MiB"}},
+		{"neither", `{"aio": {"block_size": 65536}}`, "", "", []string{"temporary store", "budget is 8 MiB"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			dir := dirWithConfig(t, c.config)
+			got := succeed(t, dir, args+"--config ds.json "+c.flags)
+			expectLines(t, "the run", got, want)
+			for _, note := range c.notes {
+				if !strings.Contains(got.notes, note) {
+					t.Errorf("no %q in:\n%s", note, got.notes)
+				}
+			}
+			if c.store != "" { // that one file is the whole checkpoint
+				expectLines(t, "a resume", succeed(t, dir, args+"--store "+c.store), want[2:])
+			}
+		})
+	}
+	refuse(t, dirWithConfig(t, `{"aio": {"queue_depth": "deep"}}`), "--config ds.json", "queue_depth")
+	refuse(t, dirWithConfig(t, strings.NewReplacer("65536", "10", "131072", "10").Replace(bothSections)), "--config ds.json", "too small")
+}
+
+func TestRefusals(t *testing.T) {
+	dir := dirWithConfig(t, bothSections)
+	other, err := swap.Open(filepath.Join(dir, "other"), swap.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer other.Close()
+	refuse(t, dir, "--store other", "locked")
+	for _, err := range []error{other.PutZeros(t.Context(), swap.Info{Name: "x", DType: swap.U8}), other.Commit(t.Context()), other.Close()} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for args, want := range map[string]string{
+		"--params 1e15":                "from 1 to 10B",
+		"--budget 0":                   "the least is 768K",
+		"--budget 767K":                "the least is 768K",
+		"--budget lots":                "lots",
+		"--steps -1":                   "want 0 or more",
+		"5M":                           `unexpected argument "5M"`,
+		"--in-memory --store s":        "cannot go with",
+		"--in-memory --config ds.json": "cannot go with",
+		"--config absent.json":         "absent.json",
+		"--store absent/s":             "absent/s",
+		"--store ds.json":              swap.ErrNotStore.Error(),
+		"--store other":                "another program",
+	} {
+		refuse(t, dir, args, want)
+	}
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+)
+
+const (
+	layers  = 5
+	inputs  = 16
+	outputs = 4
+	batch   = 8 // the whole training set: the example is about the state, not the data
+
+	// A layer is cut into blocks of at most this many bytes, so that the memory
+	// that a pass needs does not grow with the network.
+	blockSize = 256 << 10
+)
+
+// A unit holds one neuron's value for each sample.
+type unit [batch]float32
+
+// A block is some rows of a layer's weight matrix. Row r holds the weights
+// from all cols inputs of the layer to its output first+r.
+type block struct {
+	name                     string
+	layer, first, rows, cols int
+	rate                     float64 // Adam's learning rate
+}
+
+// A network is a perceptron with tanh between its layers. It holds activations
+// but no weights: the caller brings those, block by block.
+type network struct {
+	params int64
+	blocks []block // in the order of a forward pass
+	byName map[string]block
+
+	forwardOrder, backwardOrder []string // the names of the blocks
+
+	values [layers + 1][]unit // layer l maps values[l] to values[l+1]
+	slopes [layers + 1][]unit // the loss's derivative by each value
+	target [outputs]unit
+}
+
+// newNetwork returns the narrowest network with at least params weights.
+func newNetwork(params int64) *network {
+	n, width := &network{byName: make(map[string]block)}, 0
+	for n.params < params {
+		width++
+		n.params = int64(width) * int64(inputs+(layers-2)*width+outputs)
+	}
+	widths := slices.Concat([]int{inputs}, slices.Repeat([]int{width}, layers-1), []int{outputs})
+	for l, w := range widths {
+		n.values[l], n.slopes[l] = make([]unit, w), make([]unit, w)
+	}
+	for l, cols := range widths[:layers] {
+		// The changes of many weights add up, so a wide network takes smaller steps.
+		rate := 0.15 / float64(cols) / math.Sqrt(float64(width))
+		for first, rows := 0, blockSize/4/cols; first < widths[l+1]; first += rows {
+			b := block{fmt.Sprintf("layer%d.row%d", l, first), l, first, min(rows, widths[l+1]-first), cols, rate}
+			n.blocks, n.byName[b.name] = append(n.blocks, b), b
+			n.forwardOrder = append(n.forwardOrder, b.name)
+		}
+	}
+	n.backwardOrder = slices.Clone(n.forwardOrder)
+	slices.Reverse(n.backwardOrder)
+
+	// The task: output k is the sine of the sum of inputs 2k and 2k+1.
+	random, x := rand.New(rand.NewPCG(layers, 0)), n.values[0]
+	for s := range batch {
+		for i := range x {
+			x[i][s] = 2*random.Float32() - 1
+		}
+		for k := range n.target {
+			n.target[k][s] = float32(math.Sin(float64(x[2*k][s] + x[2*k+1][s])))
+		}
+	}
+	return n
+}
+
+// initialize fills w with the block's first weights, the same in every run.
+func (b block) initialize(w []float32) {
+	random := rand.New(rand.NewPCG(uint64(b.layer), uint64(b.first)))
+	scale := float32(math.Sqrt(3 / float64(b.cols)))
+	for i := range w {
+		w[i] = scale * (2*random.Float32() - 1)
+	}
+}
+
+// forward computes the outputs of a block with weights w.
+func (n *network) forward(b block, w []float32) {
+	for r := range b.rows {
+		var sum unit
+		for c, weight := range w[r*b.cols:][:b.cols] {
+			x := &n.values[b.layer][c]
+			for s := range batch {
+				sum[s] += weight * x[s]
+			}
+		}
+		if b.layer < layers-1 {
+			for s := range batch {
+				sum[s] = float32(math.Tanh(float64(sum[s])))
+			}
+		}
+		n.values[b.layer+1][b.first+r] = sum
+	}
+}
+
+// loss returns the mean squared error of a forward pass, and readies the
+// backward pass.
+func (n *network) loss() (loss float64) {
+	for _, slopes := range n.slopes {
+		clear(slopes)
+	}
+	for k, y := range n.values[layers] {
+		for s := range batch {
+			miss := y[s] - n.target[k][s]
+			loss += float64(miss*miss) / (outputs * batch)
+			n.slopes[layers][k][s] = 2 * miss / (outputs * batch)
+		}
+	}
+	return loss
+}
+
+// backward sets grad to the loss's gradient by w, and adds the block's share
+// to the slopes of its inputs.
+func (n *network) backward(b block, w, grad []float32) {
+	for r := range b.rows {
+		slope := n.slopes[b.layer+1][b.first+r]
+		if b.layer < layers-1 {
+			for s, y := range n.values[b.layer+1][b.first+r] {
+				slope[s] *= 1 - y*y // the derivative of tanh
+			}
+		}
+		for c, weight := range w[r*b.cols:][:b.cols] {
+			x, back := &n.values[b.layer][c], &n.slopes[b.layer][c]
+			var sum float32
+			for s := range batch {
+				sum += slope[s] * x[s]
+				back[s] += slope[s] * weight
+			}
+			grad[r*b.cols+c] = sum
+		}
+	}
+}
+
+// adam updates weights of a block, and their moments m and v. Each element
+// stands alone, so the result is the same however a sweep cuts the block.
+func (b block) adam(step int, w, m, v, grad []float32) {
+	const beta1, beta2, epsilon = 0.9, 0.999, 1e-8
+	scaleM := float32(b.rate / (1 - math.Pow(beta1, float64(step))))
+	scaleV := float32(1 / (1 - math.Pow(beta2, float64(step))))
+	for i, g := range grad {
+		m[i] = beta1*m[i] + (1-beta1)*g
+		v[i] = beta2*v[i] + (1-beta2)*g*g
+		w[i] -= scaleM * m[i] / (float32(math.Sqrt(float64(scaleV*v[i]))) + epsilon)
+	}
+}
