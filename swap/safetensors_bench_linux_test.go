@@ -1,6 +1,7 @@
 package swap_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -59,8 +60,17 @@ func BenchmarkSafetensors(b *testing.B) {
 	run("load", nothing, load)
 
 	// Other writers align the data to 8 bytes only.
-	f, err := os.Open(t.write(path, tensors, nil))
+	header := make([]byte, 64<<10)
+	f, err := os.Open(path)
 	t.check(err)
-	t.check(errors.Join(f.Sync(), f.Close()))
+	_, err = f.ReadAt(header, 0)
+	t.check(errors.Join(err, f.Close()))
+	length := binary.LittleEndian.Uint64(header)
+	header = append(header[:8+length], "        "...)
+	binary.LittleEndian.PutUint64(header, length+8)
+	w, err := engine.CreateStream(ctx, path)
+	t.check(err)
+	t.check(errors.Join(w.WriteBuffers(header, memory), w.Close()))
+	run("engine-read-unaligned-file", nothing, bare(aio.NewRead))
 	run("load-unaligned", nothing, load)
 }

@@ -94,14 +94,22 @@ type modelEntry struct {
 // write makes a file with an unpadded header.
 func (t modelRig) write(path string, tensors []swap.Tensor, metadata map[string]string) string {
 	header := map[string]any{"__metadata__": metadata}
-	var data []byte
+	size := 0
 	for _, x := range tensors {
-		header[x.Name] = modelEntry{x.DType, append([]int64{}, x.Shape...), [2]int{len(data), len(data) + len(x.Data)}}
-		data = append(data, x.Data...)
+		header[x.Name] = modelEntry{x.DType, append([]int64{}, x.Shape...), [2]int{size, size + len(x.Data)}}
+		size += len(x.Data)
 	}
 	text, err := json.Marshal(header)
 	t.check(err)
-	t.check(os.WriteFile(path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data), 0o600))
+	f, err := os.Create(path)
+	t.check(err)
+	defer f.Close()
+	_, err = f.Write(append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...))
+	t.check(err)
+	for _, x := range tensors {
+		_, err = f.Write(x.Data)
+		t.check(err)
+	}
 	return path
 }
 
