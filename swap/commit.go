@@ -136,6 +136,9 @@ func (s *Store) persist(ctx context.Context, c *commit) (err error) {
 
 func (s *Store) writeIndex(ctx context.Context, c *commit) (storefile.Superblock, error) {
 	root := storefile.Superblock{ID: s.root.ID, Generation: s.root.Generation + 1}
+	if root.Generation > storefile.MaxGeneration {
+		return root, errors.New("the store has had its last possible commit")
+	}
 	index := storefile.Index{Metadata: c.metadata, Tensors: make([]*storefile.Tensor, len(c.entries))}
 	for i, e := range c.entries {
 		index.Tensors[i] = &e.Tensor
@@ -157,7 +160,7 @@ func (s *Store) writeIndex(ctx context.Context, c *commit) (storefile.Superblock
 		s.bytesWritten.Add(int64(n))
 		errs = append(errs, err)
 	}
-	return root, errors.Join(errs...)
+	return root, markFull(errors.Join(errs...))
 }
 
 func (s *Store) switchTo(root storefile.Superblock) error {
@@ -172,13 +175,18 @@ func (s *Store) switchTo(root storefile.Superblock) error {
 
 // writeSuperblock returns once superblock i is durable.
 func (s *Store) writeSuperblock(i int, root storefile.Superblock) error {
-	p := make([]byte, s.space.unit)
-	root.Encode(p)
-	n, err := s.disk.WriteAt(p, int64(i)*storefile.SuperblockSpacing)
-	if s.bytesWritten.Add(int64(n)); err != nil {
+	if err := s.sendSuperblock(i, root); err != nil {
 		return err
 	}
 	return s.disk.Sync()
+}
+
+func (s *Store) sendSuperblock(i int, root storefile.Superblock) error {
+	p := make([]byte, s.space.unit)
+	root.Encode(p)
+	n, err := s.disk.WriteAt(p, int64(i)*storefile.SuperblockSpacing)
+	s.bytesWritten.Add(int64(n))
+	return err
 }
 
 // Rollback returns the store to its last commit, as reopening would: it drops

@@ -26,13 +26,13 @@ func (s *Store) Compact(ctx context.Context) (err error) {
 	s.committing.Lock()
 	defer s.committing.Unlock()
 	for range compactPasses {
-		moves, indexIsHigh, err := s.planMoves()
+		moves, indexHoldsEnd, err := s.planMoves()
 		if err == nil {
 			err = s.copyMoves(ctx, moves)
 		}
 		if moved := s.applyMoves(moves, err == nil); err != nil {
 			return err
-		} else if !moved && !indexIsHigh {
+		} else if !moved && !indexHoldsEnd {
 			break
 		}
 		if err := s.recommit(ctx); err != nil {
@@ -55,14 +55,17 @@ type move struct {
 // lowerAreas swaps the idle index areas for the lowest that fit.
 func (s *Store) lowerAreas() {
 	s.dropAreas(func(*area) bool { return true })
-	_ = s.reserveAreas(s.sizes.index, 0) // has at least the room that was just freed
+	_ = s.addAreas(s.sizes.index, 0) // has at least the room that was just freed
 }
 
-func (s *Store) planMoves() (moves []*move, indexIsHigh bool, err error) {
+func (s *Store) planMoves() (moves []*move, indexHoldsEnd bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sweeping {
 		return nil, false, errSweeping
+	}
+	if err := s.intact(); err != nil {
+		return nil, false, err
 	}
 	s.lowerAreas()
 	target := s.space.size - s.space.free.Total()
@@ -88,7 +91,8 @@ func (s *Store) planMoves() (moves []*move, indexIsHigh bool, err error) {
 			m.to.Chunks[i].Offset, _ = s.space.free.Take(n)
 		}
 	}
-	return moves, slices.ContainsFunc(s.committed.areas, func(a *area) bool { return a.end() > target }), s.intact()
+	// An earlier Compact may have failed between its moves and their commit.
+	return moves, len(s.vacated) > 0 || slices.ContainsFunc(s.committed.areas, func(a *area) bool { return a.end() > target }), nil
 }
 
 func (s *Store) copyMoves(ctx context.Context, moves []*move) error {

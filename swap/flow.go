@@ -255,7 +255,9 @@ func (f *flow) land() {
 			err = errs[i]
 		}
 		errs = errs[p.transfers:]
-		if !f.write {
+		if f.write {
+			err = markFull(err)
+		} else {
 			err = p.verify(err)
 		}
 		if err != nil && f.damaged != nil && f.ctx.Err() == nil {

@@ -38,9 +38,7 @@ func openDisk(d disk, path string, opts Options) (*Store, error) {
 		if opts.ReadOnly || opts.MustExist {
 			return nil, fmt.Errorf("%w: the file is empty", ErrNotStore)
 		}
-		// One sector makes the file a store. The rest is a repair like any other.
-		_, _ = rand.Read(s.root.ID[:]) // never fails
-		if err := s.writeSuperblock(0, s.root); err != nil {
+		if err := s.create(); err != nil {
 			return nil, err
 		}
 	}
@@ -60,6 +58,17 @@ func openDisk(d disk, path string, opts Options) (*Store, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// create writes the one sector that makes an empty file a store. The rest is a
+// repair like any other.
+func (s *Store) create() error {
+	_, _ = rand.Read(s.root.ID[:]) // never fails
+	if err := s.sendSuperblock(0, s.root); err != nil {
+		// What the write left would be refused as a foreign file from now on.
+		return errors.Join(err, s.disk.Truncate(0))
+	}
+	return s.disk.Sync()
 }
 
 // meteredDisk counts the store's own reads.
@@ -137,7 +146,13 @@ func (s *Store) load(index storefile.Index) error {
 		}
 		s.areas = append(s.areas, s.committed.areas...)
 	}
-	return s.space.load(s.usedSpans(entries))
+	if err := s.space.load(s.usedSpans(entries)); err != nil {
+		return err
+	}
+	for _, a := range s.areas {
+		a.span = s.space.widen(a.span) // or it could never be written again
+	}
+	return nil
 }
 
 // usedSpans returns the spans of entries and those that the store holds itself.
@@ -170,8 +185,12 @@ func (s *Store) repair(roots [2]storefile.Superblock, badCopy bool) error {
 		}
 	}
 	// Without room the store can still be read, and the next change says that it is full.
-	if s.reserveAreas(s.sizes.index, 0) != nil || !badCopy {
+	err := s.addAreas(s.sizes.index, 0)
+	if badCopy && (err == nil || errors.Is(err, ErrFull)) {
+		err = s.recommit(context.Background())
+	}
+	if errors.Is(err, ErrFull) && s.intact() == nil {
 		return nil
 	}
-	return s.recommit(context.Background())
+	return err
 }

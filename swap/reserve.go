@@ -37,11 +37,25 @@ func (s *Store) reserveIndex(size int64) error {
 
 // reserveAreas adds the areas that an index of size lacks, or none.
 func (s *Store) reserveAreas(size, slack int64) error {
+	old := len(s.areas)
+	err := s.addAreas(size, slack)
+	if err != nil {
+		for _, a := range s.areas[old:] {
+			s.space.release(a.span)
+		}
+		s.areas = s.areas[:old]
+	}
+	return err
+}
+
+// addAreas is reserveAreas, but keeps those that it got before an error: after
+// a move to a disk with larger blocks, two can be all that there is room for.
+func (s *Store) addAreas(size, slack int64) error {
 	if s.temporary {
 		return nil
 	}
 	size = max(size, s.committed.indexSize) // Rollback can bring that one back
-	lacking, old := indexAreas, len(s.areas)
+	lacking := indexAreas
 	for _, a := range s.areas {
 		if s.fits(a, size) {
 			lacking--
@@ -50,10 +64,6 @@ func (s *Store) reserveAreas(size, slack int64) error {
 	for range lacking {
 		r, err := s.space.take(extent.RoundUp(size+slack, s.space.unit))
 		if err != nil {
-			for _, a := range s.areas[old:] {
-				s.space.release(a.span)
-			}
-			s.areas = s.areas[:old]
 			return err
 		}
 		s.areas = append(s.areas, &area{span: r})
@@ -76,7 +86,7 @@ func (s *Store) dropAreas(drop func(*area) bool) {
 // claimAreas returns two idle areas for an index of size, now busy.
 func (s *Store) claimAreas(size int64) (pair []*area, err error) {
 	// Only a store that moved to a disk with larger blocks can be short of them.
-	err = s.reserveAreas(size, 0)
+	err = s.addAreas(size, 0)
 	for _, a := range s.areas {
 		if !a.busy && s.fits(a, size) && len(pair) < 2 {
 			pair = append(pair, a)

@@ -78,6 +78,14 @@ func (sp *space) load(used []span) error {
 	return nil
 }
 
+// widen adds to a used span the rest of its last block, if that has no other owner.
+func (sp *space) widen(r span) span {
+	if sp.shared[extent.RoundDown(r.end(), sp.unit)] == 0 {
+		r.n = extent.RoundUp(r.end(), sp.unit) - r.off
+	}
+	return r
+}
+
 func (sp *space) release(r span) {
 	lo, hi := extent.RoundDown(r.off, sp.unit), extent.RoundUp(r.end(), sp.unit)
 	if sp.disown(lo) {
@@ -162,9 +170,17 @@ func (sp *space) grow(need int64) error {
 	if step = min(step, room); step > need && sp.extend(step) == nil {
 		return nil
 	}
-	err := sp.extend(need)
+	if err := sp.extend(need); err != nil {
+		return markFull(fmt.Errorf("it needs %d more bytes: %w", need, err))
+	}
+	return nil
+}
+
+// markFull makes the filesystem's ways to say "no room" match ErrFull. Where it
+// cannot reserve space, they come from a write.
+func markFull(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG) {
-		return fmt.Errorf("%w: it needs %d more bytes: %w", ErrFull, need, err)
+		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	return err
 }

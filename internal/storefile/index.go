@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
@@ -167,11 +168,15 @@ func (d *decoder) text(room *int64) string {
 		d.fail(errors.New("metadata is too long"))
 		return ""
 	}
-	p := d.bytes(int(n))
-	if !utf8.Valid(p) {
+	// In steps, as the file may be far shorter than its superblock says.
+	var text strings.Builder
+	for ; n > 0 && d.err == nil; n -= ChunkSize {
+		text.Write(d.bytes(int(min(n, ChunkSize))))
+	}
+	if !utf8.ValidString(text.String()) {
 		d.fail(errors.New("metadata is not UTF-8"))
 	}
-	return string(p)
+	return text.String()
 }
 
 func (d *decoder) tensor() *Tensor {

@@ -24,6 +24,7 @@ const (
 	Unit      = 4096 // divides every offset
 	ChunkSize = 64 << 10
 
+	MaxGeneration   = 1<<63 - 1
 	MaxIndexSize    = 1 << 32
 	MaxMetadataSize = 100_000_000
 	MaxOffset       = 1 << 56
@@ -100,7 +101,7 @@ func (sb Superblock) plausible() bool {
 	if sb.Generation == 0 {
 		return sb == Superblock{ID: sb.ID}
 	}
-	return sb.Generation < 1<<63 && sb.IndexSize >= EmptyIndexSize && sb.IndexSize <= MaxIndexSize &&
+	return sb.Generation <= MaxGeneration && sb.IndexSize >= EmptyIndexSize && sb.IndexSize <= MaxIndexSize &&
 		validOffset(sb.IndexAt[0]) && validOffset(sb.IndexAt[1])
 }
 
