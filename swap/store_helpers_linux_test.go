@@ -65,12 +65,15 @@ func openSim(tb testing.TB, d *simDisk, opts Options) *Store {
 	return s
 }
 
+// leanScratch is also the largest tensor that a store of openLean can stream.
+const leanScratch = 512 << 10
+
 // openLean opens a store with little scratch memory, for tests that open
 // thousands: mapping the usual amount would take most of their time.
 func openLean(d *simDisk, opts Options) (*Store, error) {
 	s, err := openDisk(d, "sim", opts)
 	if err == nil {
-		s.scratch = pinmem.NewPool(256 << 10)
+		s.scratch = pinmem.NewPool(leanScratch)
 	}
 	return s, err
 }

@@ -1,0 +1,320 @@
+package swap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+)
+
+// versionPair returns two tensors whose bytes and lengths follow from version.
+func versionPair(version byte) (pair []Tensor) {
+	for i, name := range []string{"x", "y"} {
+		n := 1 + i + int(version)*1000
+		pair = append(pair, Tensor{Info: Info{Name: name, DType: U8, Shape: []int64{int64(n)}}, Data: bytes.Repeat([]byte{version}, n)})
+	}
+	return pair
+}
+
+func readVersionPair(s *Store) error {
+	got := []Tensor{{Info: Info{Name: "x"}, Data: make([]byte, 256_000)}, {Info: Info{Name: "y"}, Data: make([]byte, 256_000)}}
+	if err := s.GetAsync(context.Background(), got).Wait(); err != nil {
+		return err
+	}
+	for i, v := range got {
+		got[i].Data = v.Data[:v.Size()]
+	}
+	return stateWith(got...).differs(stateWith(versionPair(got[0].Data[0])...))
+}
+
+func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
+	testenv.Backends(t, func(t *testing.T, backend string) {
+		engine, err := aio.New(aio.Config{Backend: aio.Backend(backend)})
+		noError(t, err)
+		defer engine.Close()
+		ctx, path := t.Context(), newStorePath(t)
+		s := openReal(t, path, Options{Engine: engine})
+		noError(t, errors.Join(s.Put(ctx, versionPair(0)...), s.Commit(ctx)))
+
+		var version atomic.Uint32
+		var warm, all sync.WaitGroup
+		for _, call := range []func() error{
+			func() error { return s.Put(ctx, versionPair(byte(version.Add(37)))...) },
+			func() error { return s.PutAsync(ctx, versionPair(byte(version.Add(37)))...).Wait() },
+			func() error { return readVersionPair(s) },
+			func() error { return readVersionPair(s) },
+			func() error { return s.SetMetadata("k", strings.Repeat("v", int(version.Load()%20_000))) },
+			func() error { return s.Commit(ctx) },
+			func() error { return s.Compact(ctx) },
+			func() error { return s.Check(ctx, nil) },
+			s.Rollback,
+		} {
+			warm.Add(1)
+			all.Go(func() {
+				ready := sync.OnceFunc(warm.Done)
+				defer ready()
+				for i := 0; ; i++ {
+					if err := call(); err != nil {
+						if !errors.Is(err, fs.ErrClosed) {
+							t.Error(err)
+						}
+						return
+					}
+					if s.Stats(); i == 40 {
+						ready()
+					}
+					time.Sleep(100 * time.Microsecond) // or the quick calls starve the others
+				}
+			})
+		}
+		warm.Wait()
+		if err := s.Close(); err != nil && !errors.Is(err, ErrUncommitted) && !errors.Is(err, fs.ErrClosed) {
+			t.Error(err)
+		}
+		all.Wait()
+		s = openReal(t, path, Options{Engine: engine})
+		noError(t, errors.Join(readVersionPair(s), s.Check(ctx, nil), s.Close()))
+	})
+}
+
+// heldTensor returns v on a device whose copies wait for a verdict.
+func heldTensor(v Tensor) (Tensor, chan<- error) {
+	verdict := make(chan error, 1)
+	v.Device, v.Data = &testenv.Device{Data: v.Data, Before: func([]byte, int64) error { return <-verdict }}, nil
+	return v, verdict
+}
+
+// blocked starts call, checks that it waits, and returns a way to its result.
+func blocked(t *testing.T, call func() error) (result func() error) {
+	t.Helper()
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	if synctest.Wait(); len(done) > 0 {
+		t.Errorf("the call did not wait")
+	}
+	return func() error { return <-done }
+}
+
+func TestCallsComeAfterAnAsyncPut(t *testing.T) {
+	ctx, first, second := context.Background(), randomTensor("a", 1, 5000), randomTensor("a", 2, 6000)
+	for name, test := range map[string]struct {
+		call func(*Store) error
+		want storeState
+	}{
+		"Put":      {func(s *Store) error { return s.Put(ctx, second) }, stateWith(second)},
+		"PutAsync": {func(s *Store) error { return s.PutAsync(ctx, second).Wait() }, stateWith(second)},
+		"Get":      {func(s *Store) error { _, err := s.Get(ctx, "a", make([]byte, 5000)); return err }, stateWith(first)},
+		"Stat":     {func(s *Store) error { _, err := s.Stat("a"); return err }, stateWith(first)},
+		"Delete":   {func(s *Store) error { return s.Delete("a") }, stateWith()},
+		"Rollback": {(*Store).Rollback, stateWith()},
+		"Commit":   {func(s *Store) error { return errors.Join(s.Commit(ctx), s.Rollback()) }, stateWith(first)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := openSim(t, newSimDisk(4096), Options{})
+				held, verdict := heldTensor(first)
+				p := s.PutAsync(ctx, held)
+				result := blocked(t, func() error { return test.call(s) })
+				verdict <- nil
+				noError(t, errors.Join(result(), p.Wait()))
+				wantState(t, s, test.want)
+			})
+		})
+	}
+}
+
+func TestFailedPutKeepsItsPlaceInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, s, last := t.Context(), openSim(t, newSimDisk(4096), Options{}), randomTensor("a", 3, 100)
+		first, firstVerdict := heldTensor(randomTensor("a", 1, 100))
+		second, secondVerdict := heldTensor(randomTensor("a", 2, 100))
+		s.PutAsync(ctx, first)
+		secondVerdict <- syscall.EIO
+		failed := s.PutAsync(ctx, second)
+		synctest.Wait()
+		result := blocked(t, func() error { return s.Put(ctx, last) })
+		firstVerdict <- nil
+		noError(t, result())
+		wantError(t, failed.Wait(), syscall.EIO)
+		wantState(t, s, stateWith(last))
+	})
+}
+
+func TestFailedAsyncPutIsReportedOnce(t *testing.T) {
+	ctx, good := t.Context(), randomTensor("good", 1, 100)
+	s := openSim(t, newSimDisk(4096), Options{})
+	fail := func() *Pending {
+		held, verdict := heldTensor(randomTensor("bad", 2, 100))
+		verdict <- syscall.EIO
+		return s.PutAsync(ctx, held)
+	}
+	noError(t, s.Put(ctx, good))
+	fail()
+	if wantError(t, s.Commit(ctx), syscall.EIO); s.Stats().Generation != 0 {
+		t.Error("half a step was committed")
+	}
+	s.PutAsync(ctx, Tensor{}) // refused before it starts
+	if s.Commit(ctx) == nil {
+		t.Error("a refused put went unreported")
+	}
+	wantError(t, fail().Wait(), syscall.EIO)
+	noError(t, s.Commit(ctx))
+	fail()
+	noError(t, errors.Join(s.Rollback(), s.Commit(ctx)))
+	wantState(t, s, stateWith(good))
+	fail()
+	wantError(t, s.Close(), syscall.EIO)
+}
+
+func TestReadInFlightKeepsItsValueAndHoldsUpClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, d, old := t.Context(), newSimDisk(4096), randomTensor("a", 1, 100_000)
+		s, gate := openSim(t, d, Options{}), make(chan struct{})
+		noError(t, s.Put(ctx, old))
+		d.before = func(c simCall) error {
+			if c.kind == "read" {
+				<-gate
+			}
+			return nil
+		}
+		got := make([]byte, len(old.Data))
+		p := s.GetAsync(ctx, []Tensor{{Info: Info{Name: "a"}, Data: got}})
+		for seed := range uint64(4) {
+			noError(t, errors.Join(s.Put(ctx, randomTensor("a", 2+seed, 100_000)), s.Commit(ctx)))
+		}
+		closed := blocked(t, s.Close)
+		close(gate)
+		if noError(t, errors.Join(closed(), p.Wait())); !bytes.Equal(got, old.Data) {
+			t.Error("the read got other bytes")
+		}
+	})
+}
+
+func TestClosedAndZeroStoresRefuseCalls(t *testing.T) {
+	_, closed, _ := committedSim(t)
+	noError(t, closed.Close())
+	ctx, a := t.Context(), randomTensor("a", 1, 1)
+	for _, s := range []*Store{closed, {}} {
+		_, getErr := s.Get(ctx, "a", a.Data)
+		_, statErr := s.Stat("a")
+		for _, err := range []error{
+			getErr, statErr, s.Put(ctx, a), s.PutAsync(ctx, a).Wait(), s.GetAsync(ctx, []Tensor{a}).Wait(), s.Delete("a"),
+			s.SetMetadata("k", ""), s.DeleteMetadata("k"), s.Commit(ctx), s.Rollback(), s.Compact(ctx), s.Check(ctx, nil),
+		} {
+			wantError(t, err, fs.ErrClosed)
+		}
+		if noError(t, s.Close()); len(slices.Collect(s.Names()))+len(s.Metadata())+s.Stats().Tensors > 0 {
+			t.Errorf("it still holds something: %+v", s.Stats())
+		}
+	}
+}
+
+// A faultyStream passes some bytes, then ends as its fault says.
+type faultyStream struct {
+	left  int
+	fault func() error
+}
+
+func (f *faultyStream) Read(p []byte) (int, error) { return f.Write(p) }
+
+func (f *faultyStream) Write(p []byte) (int, error) {
+	if f.left -= len(p); f.left < 0 {
+		if err := f.fault(); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+// The tensor is larger than a flow's memory, and the fault comes with transfers in flight.
+func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
+	s, big := openReal(t, newStorePath(t), Options{}), randomTensor("big", 1, flowScratch+3*waveSize+77)
+	noError(t, s.PutFrom(t.Context(), big.Info, bytes.NewReader(big.Data)))
+	var streamed bytes.Buffer
+	_, err := s.GetTo(t.Context(), "big", &streamed)
+	if noError(t, err); !bytes.Equal(streamed.Bytes(), big.Data) {
+		t.Fatal("streamed other bytes")
+	}
+	errPanicked := errors.New("panicked")
+	for _, call := range []func(context.Context, *faultyStream) error{
+		func(ctx context.Context, f *faultyStream) error { return s.PutFrom(ctx, big.Info, f) },
+		func(ctx context.Context, f *faultyStream) error { _, err := s.GetTo(ctx, "big", f); return err },
+	} {
+		for _, want := range []error{io.ErrClosedPipe, errPanicked, context.Canceled} {
+			ctx, cancel := context.WithCancel(t.Context())
+			fault := map[error]func() error{
+				io.ErrClosedPipe: func() error { return want },
+				errPanicked:      func() error { panic(want) },
+				context.Canceled: func() error { cancel(); return nil },
+			}[want]
+			func() {
+				defer func() {
+					if v := recover(); v != nil {
+						err, _ = v.(error)
+					}
+				}()
+				err = call(ctx, &faultyStream{2 * waveSize, fault})
+			}()
+			cancel()
+			wantError(t, err, want)
+		}
+	}
+	wantState(t, s, stateWith(big))
+	all, err := s.scratch.TryGet(scratchLimit)
+	if noError(t, err); all == nil {
+		t.Fatal("scratch memory was not given back")
+	}
+	noError(t, all.Free())
+	wantError(t, s.Close(), ErrUncommitted)
+}
+
+func TestStoreLeaksNothing(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	ctx, path, foreign := t.Context(), newStorePath(t), newStorePath(t)
+	noError(t, os.WriteFile(foreign, []byte("text"), 0o600))
+	cycle := func(i int) {
+		_, err := Open(foreign, Options{})
+		wantError(t, err, ErrNotStore)
+		s, err := Open(path, Options{Temporary: i%2 == 1, MaxSize: 1 << 20})
+		noError(t, err)
+		wantError(t, s.Put(ctx, randomTensor("big", 1, 1<<20)), ErrFull)
+		s.PutAsync(ctx, versionPair(byte(i))...)
+		noError(t, errors.Join(readVersionPair(s), s.Commit(ctx), s.Close()))
+	}
+	lockedMemory := func() string {
+		status, err := os.ReadFile("/proc/self/status")
+		noError(t, err)
+		_, rest, _ := strings.Cut(string(status), "VmLck:")
+		return strings.Fields(rest)[0]
+	}
+	usage := func() string {
+		return fmt.Sprintf("%d descriptors, %s KiB locked", testenv.OpenDescriptors(t), lockedMemory())
+	}
+	cycle(0)
+	before := usage()
+	for i := range 30 {
+		cycle(i)
+	}
+	if after := usage(); after != before {
+		t.Errorf("from %s to %s", before, after)
+	}
+}
