@@ -23,6 +23,9 @@ type Setup struct {
 	BlockSize   int         `json:"block_size"`
 	QueueDepth  int         `json:"queue_depth"`
 	Parallelism int         `json:"io_parallel"`
+	// SingleSubmit and OverlapEvents are DeepSpeed's settings of those names.
+	SingleSubmit  bool `json:"single_submit"`
+	OverlapEvents bool `json:"overlap_events"`
 	// Notes name each way in which the machine held the engine back, and why.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -34,6 +37,7 @@ func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *p
 		Folder: dir.path, Filesystem: dir.filesystem, Size: n,
 		Backend: status.Backend, Direct: mode.Direct,
 		BlockSize: config.BlockSize, QueueDepth: config.QueueDepth, Parallelism: config.Parallelism,
+		SingleSubmit: config.SingleSubmit, OverlapEvents: !config.Lockstep,
 	}
 	note := func(applies bool, what, why string) {
 		if applies && why != "" {
@@ -55,8 +59,15 @@ func (s Setup) describe(b *strings.Builder) {
 	}
 	fmt.Fprintf(b, "backend  %s, %s I/O\n", s.Backend, mode)
 	fmt.Fprintf(b, "folder   %s (%s)\n", s.Folder, s.Filesystem)
-	fmt.Fprintf(b, "work     %s in blocks of %s, queue depth %d, parallelism %d\n",
+	fmt.Fprintf(b, "work     %s in blocks of %s, queue depth %d, parallelism %d",
 		size.Format(s.Size), size.Format(int64(s.BlockSize)), s.QueueDepth, s.Parallelism)
+	if s.SingleSubmit {
+		b.WriteString(", single submit")
+	}
+	if !s.OverlapEvents {
+		b.WriteString(", no overlap")
+	}
+	b.WriteString("\n")
 	for _, note := range s.Notes {
 		fmt.Fprintf(b, "note     %s\n", note)
 	}

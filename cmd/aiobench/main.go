@@ -18,6 +18,7 @@ func main() { os.Exit(cli.Run(rootCommand())) }
 
 func rootCommand() *cobra.Command {
 	var opts bench.Options
+	var configPath string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "aiobench",
@@ -29,8 +30,14 @@ It touches no existing file and leaves nothing behind.
 Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled with - or _.`,
 		Example: `  aiobench --folder /mnt/nvme
   aiobench --io_size 4G --block_size 256K --queue_depth 64 --loops 3
+  aiobench --config ds_config.json
   aiobench --backend pool --json`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cmd.Flags().Changed("config") {
+				if opts.Engine, err = withConfig(opts.Engine, configPath, cmd.ErrOrStderr()); err != nil {
+					return err
+				}
+			}
 			bar := cli.NewBar(cmd.ErrOrStderr())
 			opts.Progress = bar.Set
 			report, err := bench.Run(cmd.Context(), opts)
@@ -45,6 +52,7 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	flags.SortFlags = false
 	flags.StringVar(&opts.Folder, "folder", "", "`folder` on the disk to measure (default: the current one)")
 	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file (default 1G, less on a slow disk)")
+	flags.StringVar(&configPath, "config", "", "take the aio settings from this DeepSpeed config `file`; other flags override it")
 	cli.SizeVar(flags, &opts.Engine.BlockSize, "block_size", "bytes per request (default: the engine's)")
 	cli.CountVar(flags, &opts.Engine.QueueDepth, "queue_depth", "requests in flight per ring (default: the engine's)")
 	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of rings (default: the engine's)")
