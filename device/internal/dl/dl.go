@@ -15,6 +15,7 @@ import (
 type Library struct {
 	Path   string
 	handle unsafe.Pointer
+	next   *Library // searched second
 }
 
 // Open loads the library at path, and binds all of its own references at once.
@@ -54,7 +55,18 @@ func OpenFirst(paths []string, bind func(*Library) error) (*Library, error) {
 }
 
 // Lookup returns the address of a symbol of l or of a library that l needs, or nil.
-func (l *Library) Lookup(name string) unsafe.Pointer { return lookup(l.handle, name) }
+func (l *Library) Lookup(name string) unsafe.Pointer {
+	addr := lookup(l.handle, name)
+	if addr == nil && l.next != nil {
+		return l.next.Lookup(name)
+	}
+	return addr
+}
+
+// Or returns a library that takes from other the symbols that l lacks.
+func (l *Library) Or(other *Library) *Library {
+	return &Library{Path: l.Path, handle: l.handle, next: other}
+}
 
 // A Symbol names a function and the variable that takes its address.
 type Symbol struct {

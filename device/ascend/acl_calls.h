@@ -1,0 +1,37 @@
+// The prototypes of AscendCL, as calls through an address from dlsym: Go cannot
+// call a C function pointer. Device addresses are integers to Go, and host
+// memory is passed as bytes, which tells cgo that it holds no Go pointers.
+#include <stddef.h>
+#include <stdint.h>
+
+#define CALL(...) ((int (*)(__VA_ARGS__))f)
+
+enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2 };
+
+static inline const char *acl_message(void *f) { return ((const char *(*)(void))f)(); }
+static inline int acl_init(void *f) { return CALL(const char *)(NULL); }
+static inline int acl_version(void *f, int32_t *v) { return CALL(int32_t *, int32_t *, int32_t *)(v, v + 1, v + 2); }
+static inline int acl_count(void *f, uint32_t *n) { return CALL(uint32_t *)(n); }
+static inline int acl_create_context(void *f, void **ctx, int32_t id) { return CALL(void **, int32_t)(ctx, id); }
+static inline int acl_create_stream(void *f, void **stream) { return CALL(void **)(stream); }
+static inline int acl_with_handle(void *f, void *handle) { return CALL(void *)(handle); }
+static inline int acl_query(void *f, void *stream, int *status) { return CALL(void *, int *)(stream, status); }
+static inline int acl_free(void *f, uintptr_t addr) { return CALL(void *)((void *)addr); }
+static inline int acl_register(void *f, uint8_t *p, uint64_t n, uint32_t flags) { return CALL(void *, uint64_t, uint32_t)(p, n, flags); }
+static inline int acl_unregister(void *f, uint8_t *p) { return CALL(void *)(p); }
+
+static inline int acl_malloc(void *f, uintptr_t *addr, size_t n, int policy) {
+	void *p = NULL;
+	int code = CALL(void **, size_t, int)(&p, n, policy);
+	*addr = (uintptr_t)p;
+	return code;
+}
+
+// f is aclrtMemcpyAsync if there is a stream, and else aclrtMemcpy.
+static inline int acl_copy(void *f, int kind, uintptr_t addr, uint8_t *host, size_t n, void *stream) {
+	void *dst = kind == HOST_TO_DEVICE ? (void *)addr : host;
+	const void *src = kind == HOST_TO_DEVICE ? host : (void *)addr;
+	if (stream)
+		return CALL(void *, size_t, const void *, size_t, int, void *)(dst, n, src, n, kind, stream);
+	return CALL(void *, size_t, const void *, size_t, int)(dst, n, src, n, kind);
+}

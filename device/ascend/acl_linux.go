@@ -1,0 +1,224 @@
+package ascend
+
+// #include "acl_calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/device/internal/accel"
+	"github.com/nvmeaio/nvmeaio/device/internal/dl"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+)
+
+const (
+	errRepeatInit = 100002
+	errNoDevice   = 207004
+
+	mallocHugeFirst = 0
+	registerFlags   = 0x2 | 0x10000000 // mapped and pinned
+	asyncAlignment  = 64               // of both addresses, up to CANN 8.0
+)
+
+// acl holds the functions of AscendCL.
+type acl struct {
+	init, count, message                      dl.Func
+	newContext, setContext, destroyContext    dl.Func
+	alloc, free, copySync, copyAsync          dl.Func
+	newStream, synchronize, destroyStream     dl.Func
+	version, register, unregister, query, end dl.Func // optional
+}
+
+func (a *acl) bind(lib *dl.Library) error {
+	a.version = lib.Optional("aclrtGetVersion")
+	a.register, a.unregister = lib.Optional("aclrtHostRegisterV2"), lib.Optional("aclrtHostUnregister")
+	a.query, a.end = lib.Optional("aclrtStreamQuery"), lib.Optional("aclrtDestroyStreamForce")
+	return lib.Resolve(
+		a.init.Symbol("aclInit"),
+		a.count.Symbol("aclrtGetDeviceCount"),
+		a.message.Symbol("aclGetRecentErrMsg"),
+		a.newContext.Symbol("aclrtCreateContext"),
+		a.setContext.Symbol("aclrtSetCurrentContext"),
+		a.destroyContext.Symbol("aclrtDestroyContext"),
+		a.alloc.Symbol("aclrtMalloc"),
+		a.free.Symbol("aclrtFree"),
+		a.copySync.Symbol("aclrtMemcpy"),
+		a.copyAsync.Symbol("aclrtMemcpyAsync"),
+		a.newStream.Symbol("aclrtCreateStream"),
+		a.synchronize.Symbol("aclrtSynchronizeStream"),
+		a.destroyStream.Symbol("aclrtDestroyStream"),
+	)
+}
+
+// check must run on the thread of the call, where the runtime keeps its message.
+func (a *acl) check(f dl.Func, code C.int) error {
+	if code == 0 {
+		return nil
+	}
+	return &accel.CallError{Call: f.Name, Code: int(code), Detail: recentMessage(a.message)}
+}
+
+func recentMessage(f dl.Func) string { return C.GoString(C.acl_message(f.Addr)) }
+
+// loadLibrary adds the usual remedy to a failure: CANN's libraries need each other, and the driver's.
+func loadLibrary(c device.Component, missing string, bind func(*dl.Library) error) (*dl.Library, error) {
+	found := device.Find(c)
+	const signals = "ASCEND_COREDUMP_SIGNAL"
+	if _, set := os.LookupEnv(signals); !set && len(found.Paths) > 0 {
+		if err := os.Setenv(signals, "none"); err != nil {
+			return nil, err
+		}
+	}
+	lib, err := accel.Load(found, missing, bind)
+	if err != nil && len(found.Paths) > 0 {
+		err = fmt.Errorf("%w (source the set_env.sh of a complete CANN install first)", err)
+	}
+	return lib, err
+}
+
+var loading sync.Mutex
+
+// load can be repeated: so can dlopen and aclInit. aclFinalize is never called,
+// since it would end the runtime for every user in the process.
+func load() (r cann, err error) {
+	loading.Lock()
+	defer loading.Unlock()
+	a := new(acl)
+	lib, err := loadLibrary(device.CANN, "libascendcl.so was not found: install CANN, or set ASCEND_HOME_PATH to it", a.bind)
+	if err != nil {
+		return r, err
+	}
+	r.Library = lib.Path
+	r.Driver = func(index int) accel.Driver { return &driver{acl: a, index: C.int32_t(index)} }
+	if a.query.Addr != nil && a.end.Addr != nil {
+		r.waiter = a
+	}
+
+	runtime.LockOSThread() // for check; none of these calls sets a context
+	defer runtime.UnlockOSThread()
+	code := C.acl_init(a.init.Addr)
+	if err = a.check(a.init, code); err != nil && code != errRepeatInit {
+		return r, fmt.Errorf("%s: %w", lib.Path, err)
+	}
+	var v [3]C.int32_t
+	if a.version.Addr != nil && a.check(a.version, C.acl_version(a.version.Addr, &v[0])) == nil {
+		r.Version = fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2])
+	}
+	var count C.uint32_t
+	code = C.acl_count(a.count.Addr, &count)
+	if err = a.check(a.count, code); err != nil && code != errNoDevice {
+		return r, fmt.Errorf("%s: %w", lib.Path, err)
+	}
+	r.Devices = int(count)
+	return r, nil
+}
+
+func (a *acl) idle(s accel.Stream) (bool, error) {
+	var status C.int
+	err := a.check(a.query, C.acl_query(a.query.Addr, unsafe.Pointer(s), &status))
+	return status == 0, err
+}
+
+func (a *acl) abort(s accel.Stream) error { return a.withHandle(a.end, unsafe.Pointer(s)) }
+
+// pause is finer than time.Sleep, which takes a millisecond in an idle process.
+func (*acl) pause(d time.Duration) { _ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) }
+
+func (a *acl) withHandle(f dl.Func, handle unsafe.Pointer) error {
+	return a.check(f, C.acl_with_handle(f.Addr, handle))
+}
+
+// A driver is the accel.Driver of one NPU. It has a context of its own, and
+// leaves the default one, which is counted, to others in the process.
+type driver struct {
+	*acl
+	index C.int32_t
+	ctx   unsafe.Pointer
+}
+
+func (d *driver) Open() error {
+	var ctx unsafe.Pointer
+	err := d.check(d.newContext, C.acl_create_context(d.newContext.Addr, &ctx, d.index))
+	d.ctx = ctx
+	return err
+}
+
+func (d *driver) Bind() error  { return d.withHandle(d.setContext, d.ctx) }
+func (d *driver) Close() error { return d.withHandle(d.destroyContext, d.ctx) }
+
+func (d *driver) Alloc(size int64) (uintptr, error) {
+	var addr C.uintptr_t
+	err := d.check(d.alloc, C.acl_malloc(d.alloc.Addr, &addr, C.size_t(size), mallocHugeFirst))
+	return uintptr(addr), err
+}
+
+func (d *driver) Free(addr uintptr) error {
+	return d.check(d.free, C.acl_free(d.free.Addr, C.uintptr_t(addr)))
+}
+
+func (d *driver) Register(p []byte) error {
+	// The older aclrtHostRegister is not known to make a copy on a stream safe.
+	if d.register.Addr == nil || d.unregister.Addr == nil {
+		return errors.New("this release of CANN lacks aclrtHostRegisterV2, which came in 8.5")
+	}
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return err
+	}
+	if err := kernelRegisters(unix.ByteSliceToString(name.Release[:])); err != nil {
+		return err
+	}
+	return d.check(d.register, C.acl_register(d.register.Addr, (*C.uint8_t)(&p[0]), C.uint64_t(len(p)), registerFlags))
+}
+
+// kernelRegisters returns why a kernel of that release cannot register our memory, or nil.
+func kernelRegisters(release string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil || major < 5 || major == 5 && minor <= 10 {
+		return fmt.Errorf("CANN registers only its own memory up to Linux 5.10, and this is %s", release)
+	}
+	return nil
+}
+
+func (d *driver) Unregister(p []byte) error {
+	return d.check(d.unregister, C.acl_unregister(d.unregister.Addr, (*C.uint8_t)(&p[0])))
+}
+
+func (d *driver) NewStream() (accel.Stream, error) {
+	var s unsafe.Pointer
+	err := d.check(d.newStream, C.acl_create_stream(d.newStream.Addr, &s))
+	return accel.Stream(s), err
+}
+
+func (d *driver) Synchronize(s accel.Stream) error {
+	return d.withHandle(d.synchronize, unsafe.Pointer(s))
+}
+
+func (d *driver) DestroyStream(s accel.Stream) error {
+	return d.withHandle(d.destroyStream, unsafe.Pointer(s))
+}
+
+// Copy uses the stream only where every release allows it. Elsewhere some
+// report success and then fail unpredictably.
+func (d *driver) Copy(t *accel.Thread, c accel.Copy) error {
+	var kind C.int = C.DEVICE_TO_HOST
+	if c.ToDevice {
+		kind = C.HOST_TO_DEVICE
+	}
+	call := func(f dl.Func, s accel.Stream) error {
+		return d.check(f, C.acl_copy(f.Addr, kind, C.uintptr_t(c.Addr), (*C.uint8_t)(&c.Host[0]), C.size_t(len(c.Host)), unsafe.Pointer(s)))
+	}
+	if !c.Registered || (c.Addr|pinned.Addr(c.Host))%asyncAlignment != 0 {
+		return call(d.copySync, nil)
+	}
+	return t.Run(func(s accel.Stream) error { return call(d.copyAsync, s) })
+}

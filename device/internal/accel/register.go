@@ -1,0 +1,88 @@
+package accel
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+)
+
+// copying is held for reading by every copy. A registration holds for the whole
+// process, so a copy of any device may rely on the one that is about to go.
+var copying sync.RWMutex
+
+type registration struct{ mem []byte }
+
+// registrar keeps Register out of the method set of a vendor's Device.
+type registrar struct{ d *Device }
+
+// Register implements device.Registrar.
+func (r registrar) Register(p []byte) (unregister func(), err error) {
+	d := r.d
+	if !d.enter() {
+		return nil, d.Fail("register", errClosed)
+	}
+	defer d.gate.leave()
+	if len(p) == 0 || pinned.Addr(p)%uintptr(os.Getpagesize()) != 0 {
+		err = errors.New("the memory is empty or not page-aligned")
+	} else {
+		err = d.do(func(*Thread) error { return d.driver.Register(p) })
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err != nil {
+		d.registerErr = d.Fail(fmt.Sprintf("register %d bytes", len(p)), err)
+		return nil, d.registerErr
+	}
+	entry := &registration{p}
+	d.registered[entry] = struct{}{}
+	return sync.OnceFunc(func() {
+		if !d.enter() {
+			// Close undoes it, and must have done so before the caller unmaps p.
+			_ = d.Close()
+			return
+		}
+		defer d.gate.leave()
+		if err := d.do(func(*Thread) error { return d.unregister(entry) }); err != nil {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.registerErr = d.Fail("unregister", err)
+		}
+	}), nil
+}
+
+// unregister runs on one of the device's threads.
+func (d *Device) unregister(r *registration) error {
+	copying.Lock()
+	defer copying.Unlock()
+	d.mu.Lock()
+	delete(d.registered, r)
+	d.mu.Unlock()
+	return d.driver.Unregister(r.mem)
+}
+
+func (d *Device) isRegistered(p []byte) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for r := range d.registered {
+		if within(pinned.Addr(p), int64(len(p)), pinned.Addr(r.mem), int64(len(r.mem))) {
+			return true
+		}
+	}
+	return false
+}
+
+// within reports whether n bytes at addr lie in the size bytes at base.
+func within(addr uintptr, n int64, base uintptr, size int64) bool {
+	return addr >= base && n <= size && uint64(addr-base) <= uint64(size-n)
+}
+
+// RegisterErr returns why host memory last could not be registered, or nil.
+func (d *Device) RegisterErr() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.registerErr
+}

@@ -1,0 +1,89 @@
+package accel
+
+import (
+	"errors"
+	"runtime"
+)
+
+// A Thread is an OS thread with one device's context, and a stream.
+//
+// Contexts are per thread, and AscendCL cannot take one off again. So no call
+// is made on a thread of Go's pool, where it would replace a context that other
+// code had set, or leave one for that code to find.
+type Thread struct {
+	driver Driver
+	jobs   chan func()
+	stream Stream
+}
+
+// startThread starts a thread and runs bind on it.
+func startThread(driver Driver, bind func() error) (*Thread, error) {
+	t := &Thread{driver: driver, jobs: make(chan func())}
+	go func() {
+		runtime.LockOSThread() // for good: the thread ends with the goroutine
+		for job := range t.jobs {
+			job()
+		}
+	}()
+	if err := t.Do(bind); err != nil {
+		close(t.jobs)
+		return nil, err
+	}
+	return t, nil
+}
+
+// Do runs f on the thread and waits for it. Concurrent calls take turns.
+func (t *Thread) Do(f func() error) error {
+	done := make(chan error, 1)
+	t.jobs <- func() { done <- f() }
+	return <-done
+}
+
+// Stream returns the thread's stream. It is for functions that Do runs.
+func (t *Thread) Stream() (Stream, error) {
+	if t.stream == nil {
+		s, err := t.driver.NewStream()
+		if err != nil {
+			return nil, err
+		}
+		t.stream = s
+	}
+	return t.stream, nil
+}
+
+// ForgetStream is for a function that has destroyed the stream itself.
+func (t *Thread) ForgetStream() { t.stream = nil }
+
+// Run calls queue and then waits until the stream is empty, even if queue
+// failed. It is for functions that Do runs.
+func (t *Thread) Run(queue func(Stream) error) error {
+	s, err := t.Stream()
+	if err != nil {
+		return err
+	}
+	err = queue(s)
+	if t.stream == nil {
+		return err
+	}
+	if syncErr := t.driver.Synchronize(s); syncErr != nil {
+		// It may be the wait that failed, with the work still running. And a
+		// stream can keep its error, which must not fail the next caller.
+		_ = t.driver.Synchronize(s)
+		return errors.Join(err, syncErr, t.destroyStream())
+	}
+	return err
+}
+
+func (t *Thread) destroyStream() error {
+	s := t.stream
+	if t.stream = nil; s == nil {
+		return nil
+	}
+	return t.driver.DestroyStream(s)
+}
+
+// Stop destroys the stream and ends the thread. No Do may come after it.
+func (t *Thread) Stop() error {
+	defer close(t.jobs)
+	return t.Do(t.destroyStream)
+}

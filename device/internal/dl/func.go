@@ -1,0 +1,18 @@
+package dl
+
+import "unsafe"
+
+// A Func is a library's function, with the name by which its failures are reported.
+type Func struct {
+	Name string
+	Addr unsafe.Pointer // nil if the library lacks it
+}
+
+// Symbol names f, for [Library.Resolve].
+func (f *Func) Symbol(name string) Symbol {
+	f.Name = name
+	return Symbol{Name: name, Addr: &f.Addr}
+}
+
+// Optional returns a function that l may lack.
+func (l *Library) Optional(name string) Func { return Func{Name: name, Addr: l.Lookup(name)} }
