@@ -12,6 +12,10 @@ import (
 // groups is all that Compare can run, in order. Each group's rows live in a file of their own.
 var groups = []group{
 	{"engine", engineRows},
+	{"store", storeRows},
+	{"files", fileRows},
+	{"pipeline", pipelineRows},
+	{"hook", hookRows},
 }
 
 type group struct {
@@ -60,9 +64,10 @@ type metric struct {
 }
 
 var (
-	speed   = metric{"speed", "GiB/s", func(s sample) float64 { return s.bytesPerSecond() / gib }}
-	cpu     = metric{"CPU", "s/GiB", sample.cpuPerGiB}
-	latency = metric{"latency", "µs", func(s sample) float64 { return quotient(s.elapsed.Seconds()*1e6, float64(s.ops)) }}
+	speed    = metric{"speed", "GiB/s", func(s sample) float64 { return s.bytesPerSecond() / gib }}
+	cpu      = metric{"CPU", "s/GiB", sample.cpuPerGiB}
+	duration = metric{"time", "ms", func(s sample) float64 { return quotient(s.elapsed.Seconds()*1e3, float64(s.ops)) }}
+	latency  = metric{"latency", "µs", func(s sample) float64 { return quotient(s.elapsed.Seconds()*1e6, float64(s.ops)) }}
 )
 
 // counted is the metric for a sample's count.

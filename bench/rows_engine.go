@@ -82,21 +82,30 @@ func overwriteSyncRow(f fixture) ([]side, error) {
 func sliceRow(move direction, shift int64, target float64) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
 		p := make([]byte, shift+f.size)[shift:]
-		ours := f.timed("slice", move(f, p, whole(p)))
-		run := ours.run
-		ours.run = func() (sample, error) {
-			s, err := run()
-			s.count = float64(f.engine.Stats().StagingSize) / mib
-			return s, err
-		}
 		return []side{
-			ours.want(counted("staging", "MiB").atMost(64)),
+			f.countStaging(f.timed("slice", move(f, p, whole(p)))),
 			f.wholeFile("pinned", move).want(speed.atLeast(target)),
 		}, nil
 	}
 }
 
+// countStaging holds s to the bound on the engine's staging memory.
+func (f fixture) countStaging(s side) side {
+	run := s.run
+	s.run = func() (sample, error) {
+		s, err := run()
+		s.count = float64(f.engine.Stats().StagingSize) / mib
+		return s, err
+	}
+	return s.want(counted("staging", "MiB").atMost(64))
+}
+
 func firstWriteRow(f fixture) ([]side, error) {
+	return []side{f.timed("new file", f.firstWrite()), f.wholeFile("overwrite", fixture.writes).want(speed.atLeast(0.8))}, nil
+}
+
+// firstWrite is a batch that writes the buffer to a new file.
+func (f fixture) firstWrite() batch {
 	fresh := f
 	fresh.data = new(pattern)
 	create := func() (err error) {
@@ -109,7 +118,7 @@ func firstWriteRow(f fixture) ([]side, error) {
 		return nil
 	}
 	remove := func() error { return errors.Join(fresh.file.Close(), fresh.raw.Close()) }
-	first := batch{
+	return batch{
 		bytes: f.size, ops: 1, before: create, after: remove,
 		do: func() error { return fresh.writes(f.pinned, whole(f.pinned)).do() },
 		verify: func() error {
@@ -119,7 +128,6 @@ func firstWriteRow(f fixture) ([]side, error) {
 			return errors.Join(fresh.writes(f.pinned, whole(f.pinned)).verify(), remove())
 		},
 	}
-	return []side{f.timed("new file", first), f.wholeFile("overwrite", fixture.writes).want(speed.atLeast(0.8))}, nil
 }
 
 // adjacent is a layout of batchOps pieces, or as many as the file holds, from its start on.

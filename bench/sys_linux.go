@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -93,3 +94,17 @@ func pread(fd uintptr, p []byte, off int64) error {
 
 // ownProcessGroup keeps a Ctrl-C from reaching cmd, whose early end would look like a failure of its own.
 func ownProcessGroup(cmd *exec.Cmd) { cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true} }
+
+// sleepInKernel blocks the thread. time.Sleep rounds up to a millisecond in an idle process.
+func sleepInKernel(d time.Duration) {
+	for t := unix.NsecToTimespec(int64(d)); d > 0 && errors.Is(unix.Nanosleep(&t, &t), unix.EINTR); {
+	}
+}
+
+// watchPeakMemory returns a function that gives the most resident bytes since this call.
+func watchPeakMemory() (peak func() int64, err error) {
+	return func() int64 {
+		n, _ := strconv.ParseInt(strings.TrimSuffix(procValue("/proc/self/status", "VmHWM:"), " kB"), 10, 64)
+		return n * kib
+	}, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0)
+}

@@ -19,3 +19,7 @@ func availableMemory() int64                       { return 0 }
 func dropCache(*os.File) error                     { return errNotLinux }
 func pread(uintptr, []byte, int64) error           { return errNotLinux }
 func ownProcessGroup(*exec.Cmd)                    {}
+
+func sleepInKernel(d time.Duration) { time.Sleep(d) }
+
+func watchPeakMemory() (func() int64, error) { return nil, errNotLinux }

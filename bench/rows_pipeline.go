@@ -1,0 +1,147 @@
+package bench
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+var pipelineRows = []row{
+	{"sweep-overlap", "a sweep whose function takes as long as its I/O", withFixture(overlapRow)},
+	{"sweep-empty", "a sweep with an empty function over 4 large tensors", withFixture(emptySweepRow(0, speed.atLeast(0.8)))},
+	{"sweep-small", "the same over 4096 tensors of 16 KiB", withFixture(emptySweepRow(16*kib, speed.shown()))},
+	{"prefetch", "prefetch of tensors of 1 MiB", withFixture(prefetchRow)},
+}
+
+const groupSize = 4
+
+// sweeps is a batch that updates all of the shelf, in groups as an optimizer's.
+func (s shelf) sweeps(update func(swap.Tile) error) batch {
+	var groups []swap.Group
+	for tensors := range slices.Chunk(s.tensors, groupSize) {
+		var g swap.Group
+		for _, t := range tensors {
+			g.Update = append(g.Update, t.Name)
+		}
+		groups = append(groups, g)
+	}
+	b := batch{bytes: 2 * s.layout.bytes(), ops: 1, do: func() error { return s.store.Sweep(s.ctx, groups, swap.SweepOptions{}, update) }}
+	b.verify = func() error { return errors.Join(b.do(), s.gets().verify()) }
+	return b
+}
+
+func noUpdate(swap.Tile) error { return nil }
+
+func emptySweepRow(piece int, target check) func(fixture) ([]side, error) {
+	return func(f fixture) ([]side, error) {
+		l := f.adjacent(int(f.size / groupSize))
+		if piece > 0 {
+			l = f.adjacent(piece)
+		}
+		s, err := f.shelve(l)
+		if err != nil {
+			return nil, err
+		}
+		bare := batch{bytes: 2 * f.size, ops: 1, do: func() error {
+			return f.engine.Do(f.ctx, aio.NewRead(f.file, f.pinned, 0), aio.NewWrite(f.file, f.pinned, 0))
+		}}
+		return []side{f.timed("sweep", s.sweeps(noUpdate)), f.timed("engine, read and write", bare).want(target)}, nil
+	}
+}
+
+// churn reads each page of p and computes on it, for a time that grows with effort.
+func churn(p []byte, effort int) (x uint64) {
+	for page := range slices.Chunk(p, 4*kib) {
+		x ^= binary.LittleEndian.Uint64(page)
+		for range effort {
+			x = scramble(x)
+		}
+	}
+	return x
+}
+
+// medianSeconds times b a few times, to set other work against it.
+func (r *rig) medianSeconds(b batch) (float64, error) {
+	var seconds []float64
+	for range 3 {
+		s, err := b.sample(r.ctx, 0)
+		if err != nil {
+			return 0, err
+		}
+		seconds = append(seconds, s.elapsed.Seconds())
+	}
+	return median(seconds), nil
+}
+
+func overlapRow(f fixture) ([]side, error) {
+	s, err := f.shelve(f.adjacent(int(f.size / groupSize)))
+	if err != nil {
+		return nil, err
+	}
+	effort, sum := 500, uint64(0)
+	ioAlone := s.sweeps(noUpdate)
+	computeAlone := batch{bytes: ioAlone.bytes, ops: 1, do: func() error {
+		sum += churn(f.pinned, effort)
+		return nil
+	}}
+	ioSeconds, err := f.medianSeconds(ioAlone)
+	if err != nil {
+		return nil, err
+	}
+	computeSeconds, err := f.medianSeconds(computeAlone)
+	if err != nil {
+		return nil, err
+	}
+	effort = int(float64(effort) * quotient(ioSeconds, computeSeconds))
+
+	both := s.sweeps(func(t swap.Tile) error {
+		for _, p := range t.Update {
+			sum += churn(p, effort)
+		}
+		return nil
+	})
+	ioSide, computeSide := f.timed("I/O alone", ioAlone), f.timed("compute alone", computeAlone)
+	longer := side{name: "the longer alone", run: func() (sample, error) {
+		a, errA := ioSide.run()
+		b, errB := computeSide.run()
+		if duration.of(b) > duration.of(a) {
+			a = b
+		}
+		return a, errors.Join(errA, errB)
+	}}
+	return []side{f.timed("sweep", both), longer.want(duration.atMost(1.25)), ioSide.want(duration.shown()), computeSide.want(duration.shown())}, nil
+}
+
+func prefetchRow(f fixture) ([]side, error) {
+	s, err := f.shelve(f.adjacent(mib))
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Collect(s.store.Names())
+	pass := func(visit func(p []byte, off int64) error) error {
+		var off int64
+		for t, err := range s.store.Prefetch(f.ctx, names, 0) {
+			if err == nil {
+				err = visit(t.Data, off)
+			}
+			if err != nil {
+				return err
+			}
+			off += t.Size()
+		}
+		if off != s.layout.bytes() {
+			return fmt.Errorf("%w: prefetch gave %d of %d bytes", ErrMismatch, off, s.layout.bytes())
+		}
+		return nil
+	}
+	ours := batch{
+		bytes: s.layout.bytes(), ops: 1,
+		do:     func() error { return pass(func([]byte, int64) error { return nil }) },
+		verify: func() error { return pass(f.data.verify) },
+	}
+	return []side{f.timed("prefetch", ours), f.wholeFile("engine", fixture.reads).want(speed.atLeast(0.85), cpu.shown())}, nil
+}

@@ -1,0 +1,191 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+var storeRows = []row{
+	{"put", "Put of one tensor, checksums on", withFixture(storeRow(shelf.puts, fixture.writes, 0, 0.85))},
+	{"get", "Get of one tensor, checksums on", withFixture(storeRow(shelf.gets, fixture.reads, 0, 0.85))},
+	{"small-put", "Put of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.puts, fixture.writes, 16*kib, 0.5))},
+	{"small-get", "Get of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.gets, fixture.reads, 16*kib, 0.5))},
+	{"scale-open", "Open at 1,000,000 and at 100,000 tensors", scaleRow(openSide, duration.atMost(linear), counted("heap", "MiB").atMost(linear))},
+	{"scale-put", "one small Put at those two sizes", scaleRow(putSide, latency.atMost(noise))},
+	{"scale-commit", "Commit at those two sizes", scaleRow(commitSide, duration.atMost(linear))},
+}
+
+// A shelf is a temporary store on a fixture's engine, with tensors over the fixture's buffer.
+type shelf struct {
+	fixture
+	store   *swap.Store
+	layout  layout
+	tensors []swap.Tensor
+}
+
+// tensorsOf names the pieces of p, in an order that sorts as they lie.
+func tensorsOf(p []byte, l layout) (tensors []swap.Tensor) {
+	l.each(p, func(i int, piece []byte, _ int64) {
+		tensors = append(tensors, swap.Tensor{Info: byteVector(i, len(piece)), Data: piece})
+	})
+	return tensors
+}
+
+func byteVector(i, n int) swap.Info {
+	return swap.Info{Name: fmt.Sprintf("layer.%07d", i), DType: swap.U8, Shape: []int64{int64(n)}}
+}
+
+// shelve stores the pieces of the fixture's data.
+func (f fixture) shelve(l layout) (shelf, error) {
+	store, err := swap.Open(f.dir.path, swap.Options{Temporary: true, Engine: f.engine})
+	if err != nil {
+		return shelf{}, err
+	}
+	f.cleanup(store.Close)
+	s := shelf{f, store, l, tensorsOf(f.pinned, l)}
+	return s, s.puts().do()
+}
+
+func (s shelf) puts() batch {
+	b := batch{bytes: s.layout.bytes(), ops: 1, do: func() error { return s.store.Put(s.ctx, s.tensors...) }}
+	b.verify = func() error { return errors.Join(b.do(), s.gets().verify()) }
+	return b
+}
+
+func (s shelf) gets() batch {
+	b := batch{bytes: s.layout.bytes(), ops: 1, do: func() error { return s.store.GetBatch(s.ctx, s.tensors) }}
+	b.verify = func() error { return s.verifyRead(s.pinned, s.layout, b.do) }
+	return b
+}
+
+// storeRow moves tensors of the given size, or with 0 one as long as the file.
+func storeRow(ours func(shelf) batch, bare direction, piece int, target float64) func(fixture) ([]side, error) {
+	return func(f fixture) ([]side, error) {
+		l := whole(f.pinned)
+		if piece > 0 {
+			l = f.adjacent(piece)
+		}
+		s, err := f.shelve(l)
+		if err != nil {
+			return nil, err
+		}
+		return []side{f.timed("store", ours(s)), f.wholeFile("engine, one op", bare).want(speed.atLeast(target), cpu.shown())}, nil
+	}
+}
+
+const (
+	// noise is how far two equal costs can lie apart in a run.
+	noise = 1.25
+	// linear is what ten times the tensors may cost.
+	linear = 10 * noise
+)
+
+// scaleRow holds a store with a million tensors for each GiB of the rig's size
+// against one with a tenth as many.
+func scaleRow(measure func(r *rig, name, path string) side, checks ...check) func(*rig) ([]side, error) {
+	return func(r *rig) ([]side, error) {
+		dir, err := r.subfolder(5)
+		if err != nil {
+			return nil, err
+		}
+		count := int(r.size * 1_000_000 / gib)
+		var sides []side
+		for _, n := range []int{count, count / 10} {
+			path := filepath.Join(dir, fmt.Sprint(n))
+			if err := r.fillStore(path, n); err != nil {
+				return nil, err
+			}
+			sides = append(sides, measure(r, fmt.Sprint(n, " tensors"), path))
+		}
+		return []side{sides[0], sides[1].want(checks...)}, nil
+	}
+}
+
+func tinyTensor(i int) swap.Tensor {
+	return swap.Tensor{Info: byteVector(i, 64), Data: make([]byte, 64)}
+}
+
+func (r *rig) fillStore(path string, count int) error {
+	store, err := swap.Open(path, swap.Options{})
+	if err != nil {
+		return err
+	}
+	var tensors []swap.Tensor
+	for i := 0; i < count && err == nil; i++ {
+		if tensors = append(tensors, tinyTensor(i)); len(tensors) == batchOps || i == count-1 {
+			tensors, err = tensors[:0], store.Put(r.ctx, tensors...)
+		}
+	}
+	if err == nil {
+		err = store.Commit(r.ctx)
+	}
+	return errors.Join(err, closeDropping(store))
+}
+
+// closeDropping closes a store whose changes are of no use.
+func closeDropping(store *swap.Store) error {
+	if err := store.Close(); !errors.Is(err, swap.ErrUncommitted) {
+		return err
+	}
+	return nil
+}
+
+func liveHeap() float64 {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc) / mib
+}
+
+func openSide(_ *rig, name, path string) side {
+	return side{name: name, run: func() (sample, error) {
+		s, before := sample{ops: 1}, liveHeap()
+		var store *swap.Store
+		if err := s.time(func() (err error) {
+			store, err = swap.Open(path, swap.Options{})
+			return err
+		}); err != nil {
+			return s, err
+		}
+		s.count = liveHeap() - before
+		return s, store.Close()
+	}}
+}
+
+// onStore opens the store for each sample, so that the other side's heap is not in the way.
+func (r *rig) onStore(name, path string, work func(*swap.Store) batch) side {
+	return side{name: name, run: func() (sample, error) {
+		store, err := swap.Open(path, swap.Options{})
+		if err != nil {
+			return sample{}, err
+		}
+		runtime.GC()
+		s, err := work(store).sample(r.ctx, r.minSample)
+		return s, errors.Join(err, closeDropping(store))
+	}}
+}
+
+// putSide adds new names, so the index grows as it does while a store fills.
+func putSide(r *rig, name, path string) side {
+	return r.onStore(name, path, func(store *swap.Store) batch {
+		next := store.Stats().Tensors
+		return batch{ops: 1, do: func() error {
+			next++
+			return store.Put(r.ctx, tinyTensor(next))
+		}}
+	})
+}
+
+func commitSide(r *rig, name, path string) side {
+	return r.onStore(name, path, func(store *swap.Store) batch {
+		return batch{
+			ops:    1,
+			before: func() error { return store.Put(r.ctx, tinyTensor(0)) },
+			do:     func() error { return store.Commit(r.ctx) },
+		}
+	})
+}
