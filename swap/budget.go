@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
@@ -46,23 +45,20 @@ func (p budgetPool) alloc(n int64) (*pinmem.Buffer, error) {
 	return b, err
 }
 
-// A poolCache keeps the pools of finished pipelines, because a training loop
-// asks for the same budgets in every step and pinning memory is slow. The zero
-// poolCache is ready for use.
+// A poolCache keeps the pool of the last pipeline of one kind, because a
+// training loop asks for the same budget in every step and pinning memory is
+// slow. The zero poolCache is ready for use.
 type poolCache struct {
 	mu     sync.Mutex
-	idle   []budgetPool
+	idle   budgetPool
 	closed bool
 }
 
-// take returns a pool for budget. A new pool replaces the idle ones, so the
-// cache never holds more than was once in use at the same time.
 func (c *poolCache) take(budget int64) budgetPool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if i := slices.IndexFunc(c.idle, func(p budgetPool) bool { return p.budget == budget }); i >= 0 {
-		p := c.idle[i]
-		c.idle = slices.Delete(c.idle, i, i+1)
+	if p := c.idle; p.budget == budget {
+		c.idle = budgetPool{}
 		return p
 	}
 	c.drop()
@@ -73,7 +69,8 @@ func (c *poolCache) take(budget int64) budgetPool {
 func (c *poolCache) give(p budgetPool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.idle = append(c.idle, p); c.closed {
+	c.drop()
+	if c.idle = p; c.closed {
 		c.drop()
 	}
 }
@@ -86,8 +83,17 @@ func (c *poolCache) close() {
 }
 
 func (c *poolCache) drop() {
-	for _, p := range c.idle {
-		_ = p.Close() // unmapping our own mappings does not fail
+	if c.idle.Pool != nil {
+		_ = c.idle.Close() // unmapping our own mappings does not fail
 	}
-	c.idle = nil
+	c.idle = budgetPool{}
+}
+
+// pools are a store's caches.
+type pools struct{ sweep, prefetch, writeBehind poolCache }
+
+func (p *pools) close() {
+	p.sweep.close()
+	p.prefetch.close()
+	p.writeBehind.close()
 }

@@ -57,7 +57,7 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 	return func(yield func(*Loan, error) bool) {
 		budget, err := checkBudget(budget)
 		if err == nil {
-			p := &prefetcher{store: s, pool: s.pools.take(budget)}
+			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget)}
 			p.ctx, p.cancel = context.WithCancel(ctx)
 			defer p.close()
 			err = p.run(names, yield)
@@ -230,7 +230,7 @@ func (p *prefetcher) close() {
 	p.cancel()
 	p.discard()
 	if p.lent.Load() == 0 {
-		p.store.pools.give(p.pool)
+		p.store.pools.prefetch.give(p.pool)
 	} else {
 		_ = p.pool.Close() // kept loans stay valid, and unmap when released
 	}

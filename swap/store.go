@@ -27,7 +27,7 @@ type Store struct {
 	ownsEngine          bool
 	readOnly, temporary bool
 	scratch             *pinmem.Pool
-	pools               poolCache
+	pools               pools
 	asyncSlots          chan struct{}
 
 	bytesRead, bytesWritten atomic.Int64

@@ -75,14 +75,14 @@ func (s *Store) Sweep(ctx context.Context, groups []Group, opts SweepOptions, up
 	if err != nil {
 		return err
 	}
-	w := &sweep{store: s, plan: plan, update: update, pool: s.pools.take(budget)}
+	w := &sweep{store: s, plan: plan, update: update, pool: s.pools.sweep.take(budget)}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.buffers = make(chan struct{}, plan.buffers)
 	w.tiles = make(chan tile, workers)
 
 	complete := false
 	defer func() {
-		s.pools.give(w.pool)
+		s.pools.sweep.give(w.pool)
 		s.endSweep(plan, complete)
 	}()
 	err = w.run(workers)

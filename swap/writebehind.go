@@ -45,7 +45,7 @@ func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 	}
 	w.changed.L = &w.mu
 	if budget, w.err = checkBudget(budget); w.err == nil {
-		w.pool = s.pools.take(budget)
+		w.pool = s.pools.writeBehind.take(budget)
 	}
 	w.stop = context.AfterFunc(ctx, func() {
 		w.mu.Lock()
@@ -208,7 +208,7 @@ func (w *WriteBehind) Close() error {
 		err = errors.Join(err, buffer.Free())
 	}
 	clear(w.lent)
-	w.store.pools.give(w.pool)
+	w.store.pools.writeBehind.give(w.pool)
 	return err
 }
 
