@@ -32,6 +32,8 @@ func ToDevice(m device.Memory, p []byte, off int64) (err error) {
 	n, err := m.WriteAt(p, off)
 	if err == nil && n != len(p) {
 		err = io.ErrShortWrite
+	} else if errors.Is(err, io.EOF) { // which would pass for the file's end
+		err = fmt.Errorf("%w: %s", io.ErrShortWrite, err.Error())
 	}
 	return describe("to", err)
 }
@@ -71,10 +73,14 @@ func register(m device.Memory, p []byte) *pinned.Lease {
 		lease.Region.Attach(r, func() (unregister func()) {
 			var err error // only costs speed, and the Registrar knows of it
 			defer catch(&err)
-			if unregister, err = r.Register(lease.Region.Mem); err != nil {
+			undo, err := r.Register(lease.Region.Mem)
+			if err != nil || undo == nil {
 				return nil
 			}
-			return unregister
+			return func() {
+				defer catch(&err) // the other devices must still be told
+				undo()
+			}
 		})
 	}
 	return lease
