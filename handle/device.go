@@ -1,0 +1,59 @@
+package handle
+
+import (
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+)
+
+// PreadDevice is [Handle.Pread] into all of m; use [device.Section] for a part
+// of it. The bytes stream through bounded staging memory, and are copied to the
+// device while the disk reads on. A failed copy fails this op alone.
+//
+// With opts.Async, m belongs to the op until [Handle.Wait]. opts.Validate
+// copies the bytes back from the device to compare them.
+func (h *Handle) PreadDevice(m device.Memory, path string, off int64, opts Options) (int, error) {
+	return h.transferDevice(&op{path: path, off: off}, m, opts)
+}
+
+// PwriteDevice is [Handle.Pwrite] of all of m, in the manner of
+// [Handle.PreadDevice]. Work that the program has queued on the device to
+// produce m must have ended before the call.
+func (h *Handle) PwriteDevice(m device.Memory, path string, off int64, opts Options) (int, error) {
+	return h.transferDevice(&op{write: true, path: path, off: off}, m, opts)
+}
+
+func (h *Handle) transferDevice(o *op, m device.Memory, opts Options) (int, error) {
+	// The engine would refuse a bad memory too, but only after a write had created the file.
+	size, err := devcopy.Size(m)
+	if err != nil {
+		return 0, o.errorAt(o.off, err)
+	}
+	o.mem = deviceMemory{m, size}
+	return h.transfer(o, opts)
+}
+
+// deviceMemory keeps the size, so that the user's code never runs under a lock.
+type deviceMemory struct {
+	m    device.Memory
+	size int64
+}
+
+func (d deviceMemory) ReadAt(p []byte, off int64) (int, error) {
+	if err := devcopy.FromDevice(d.m, p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (d deviceMemory) Size() int64 { return d.size }
+
+func (deviceMemory) lease() *pinned.Lease { return nil }
+
+func (d deviceMemory) newOp(write bool, f *aio.File, off int64) *aio.Op {
+	if write {
+		return aio.NewDeviceWrite(f, d.m, off)
+	}
+	return aio.NewDeviceRead(f, d.m, off)
+}
