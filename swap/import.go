@@ -44,8 +44,10 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 	r := &shardReader{ctx: ctx, engine: s.engine, count: counter{progress: opts.Progress}}
 	defer r.close()
 	var sources []source
-	for i := range model.Shards {
-		shard := &model.Shards[i]
+	// A model can have millions of tensors, so let go of its lists on the way.
+	shards, metadata := model.Shards, model.Metadata
+	for i := range shards {
+		shard := &shards[i]
 		if names == nil {
 			sources = slices.Grow(sources, len(shard.Entries))
 		}
@@ -60,8 +62,9 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 				fill: func(p []byte, off int64) error { return r.read(shard, p, start+off) },
 			})
 		}
+		shard.Entries = nil
 	}
-	err = s.put(ctx, sources, model.Metadata)
+	err = s.put(ctx, sources, metadata)
 	if e, ok := errors.AsType[*Error](err); ok {
 		return &Error{Op: "import into", Path: e.Path, Name: e.Name, Err: e.Err}
 	}

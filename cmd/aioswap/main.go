@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +15,14 @@ import (
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
-func main() { os.Exit(cli.Run(rootCommand())) }
+func main() {
+	// The heap is nearly all lists of tensors that stay in use, so letting it
+	// double between collections would only cost memory.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+	os.Exit(cli.Run(rootCommand()))
+}
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
