@@ -113,8 +113,11 @@ func (s *search) nvshmemHeader() {
 	s.look(s.nvshmemHints(), "include")
 	s.look(s.sitePackages(), "nvidia/nvshmem/include")
 	s.look(s.hints("CONDA_PREFIX"), "include", cudaTarget+"/include")
-	s.look(s.hintList("LD_LIBRARY_PATH", ":;"), "../include")
-	s.look(s.systemLibraries(), "../include")
+	for _, dir := range append(s.hintList("LD_LIBRARY_PATH", ":;"), s.systemLibraries()...) {
+		if prefix, name := filepath.Split(dir); (name == "lib" || name == "lib64") && filepath.Clean(prefix) != s.root {
+			s.look([]string{prefix}, "include")
+		}
+	}
 	s.look(s.system("usr/local", "usr", "usr/local/nvshmem", "usr/local/cuda"), "include")
 	include := s.system("usr/include")
 	s.look(include, numbered(s.list(include[0]), "nvshmem_", "")...)

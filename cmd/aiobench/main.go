@@ -59,7 +59,7 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits the time, at most 10)")
 	flags.StringVar((*string)(&opts.Engine.Backend), "backend", "", "`name` of the backend: auto, io_uring or pool (default: $NVMEAIO_BACKEND, else auto)")
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
-	cmd.AddCommand(compareCommand())
+	cmd.AddCommand(compareCommand(), doctorCommand())
 	return cmd
 }
 

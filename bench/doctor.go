@@ -1,0 +1,148 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// DoctorOptions holds the settings of Doctor.
+type DoctorOptions struct {
+	// Folder is where direct I/O is tried. The default is the current folder.
+	Folder string
+}
+
+// A Diagnosis says what a machine offers the engine. It belongs to the caller.
+type Diagnosis struct {
+	Kernel  string `json:"kernel"`
+	IOURing bool   `json:"io_uring"`
+	// Features are those of io_uring that the engine uses here.
+	Features []string `json:"io_uring_features,omitempty"`
+	// Backend is what the zero aio.Config gets, or "" if that fails.
+	Backend aio.Backend `json:"backend,omitempty"`
+
+	// These are zero if the folder could not be used.
+	Folder     string `json:"folder,omitempty"`
+	Filesystem string `json:"filesystem,omitempty"`
+	Direct     bool   `json:"direct"`
+	Alignment  int    `json:"alignment,omitempty"` // the engine's unit of direct I/O
+
+	// MemlockLimit is RLIMIT_MEMLOCK in bytes, or -1 for none.
+	MemlockLimit int64 `json:"memlock_limit"`
+	// HugePages is whether a trial buffer got any.
+	HugePages bool `json:"huge_pages"`
+
+	Storage []Observation `json:"storage"`
+	Devices []Observation `json:"devices"`
+}
+
+// An Observation is the result of one check.
+type Observation struct {
+	Name string `json:"name"`
+	// Status is "ok"; "absent" for optional software or hardware that is not
+	// there; "warning" for what costs speed or is installed but unusable; or
+	// "failed" for what keeps the engine from working.
+	Status string `json:"status"`
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy,omitempty"` // set unless Status is "ok"
+
+	// The rest is for a vendor's software; see device.Finding and device.Runtime.
+	Version  string   `json:"version,omitempty"`
+	Devices  int      `json:"devices,omitempty"`
+	Paths    []string `json:"paths,omitempty"`
+	Names    []string `json:"names,omitempty"`
+	Searched []string `json:"searched,omitempty"`
+	Notes    []string `json:"notes,omitempty"`
+}
+
+const (
+	statusOK      = "ok"
+	statusAbsent  = "absent"
+	statusWarning = "warning"
+	statusFailed  = "failed"
+)
+
+func observe(name, detail string) Observation {
+	return Observation{Name: name, Status: statusOK, Detail: detail}
+}
+
+// short returns o as a shortfall.
+func (o Observation) short(status, remedy string) Observation {
+	o.Status, o.Remedy = status, remedy
+	return o
+}
+
+// Doctor examines the machine: what the engine needs for its full speed, and
+// the vendors' libraries. It writes 1 MiB to a file without a name, and loads
+// the libraries that it finds, which then stay in the process.
+//
+// If a check has failed, the Diagnosis comes with an error. Warnings and missing
+// devices are no error.
+func Doctor(ctx context.Context, opts DoctorOptions) (*Diagnosis, error) {
+	if err := sysio.Supported(); err != nil {
+		return nil, err
+	}
+	d := new(Diagnosis)
+	d.examineStorage(ctx, opts.Folder)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	d.Devices = examineDevices()
+	var failures []string
+	for _, o := range d.Storage {
+		if o.Status == statusFailed {
+			failures = append(failures, o.Detail)
+		}
+	}
+	if failures != nil {
+		return d, errors.New(strings.Join(failures, "; "))
+	}
+	return d, nil
+}
+
+// String returns the diagnosis for people.
+func (d *Diagnosis) String() string {
+	var b strings.Builder
+	counts := map[string]int{}
+	for i, section := range [][]Observation{d.Storage, d.Devices} {
+		fmt.Fprintln(&b, []string{"Storage", "\nDevices (optional)"}[i])
+		var previous Observation
+		for _, o := range section {
+			counts[o.Status]++
+			fmt.Fprintf(&b, "  %-8s %s: %s\n", o.Status, o.Name, strings.ReplaceAll(o.Detail, "\n", "; "))
+			writeWrapped(&b, "remedy", strings.Fields(o.Remedy))
+			for _, path := range o.Paths {
+				writeWrapped(&b, "found", []string{path})
+			}
+			for _, note := range o.Notes {
+				writeWrapped(&b, "note", []string{note})
+			}
+			if len(o.Searched) > 0 && slices.Equal(o.Searched, previous.Searched) {
+				writeWrapped(&b, "looked", []string{"in the same folders"})
+			} else {
+				writeWrapped(&b, "looked", o.Searched)
+			}
+			previous = o
+		}
+	}
+	fmt.Fprintf(&b, "\nFailed checks: %d. Warnings: %d.\n", counts[statusFailed], counts[statusWarning])
+	return b.String()
+}
+
+// writeWrapped writes words, if there are any, in a column beside label.
+func writeWrapped(b *strings.Builder, label string, words []string) {
+	const width = 100
+	for len(words) > 0 {
+		n, length := 1, len(words[0])
+		for ; n < len(words) && length+1+len(words[n]) <= width; n++ {
+			length += 1 + len(words[n])
+		}
+		fmt.Fprintf(b, "%11s%-7s %s\n", "", label, strings.Join(words[:n], " "))
+		label, words = "", words[n:]
+	}
+}
