@@ -133,12 +133,6 @@ func (s *Store) checkData(ctx context.Context, entries []*entry, progress Progre
 	for _, e := range entries {
 		total += e.Size
 	}
-	count := func(p []byte, _ int64) error {
-		if done += int64(len(p)); progress != nil {
-			progress(done, total)
-		}
-		return nil
-	}
 	var last *entry
 	f := s.newFlow(ctx, false)
 	f.damaged = func(e *entry, err error) {
@@ -148,7 +142,12 @@ func (s *Store) checkData(ctx context.Context, entries []*entry, progress Progre
 	}
 	err := f.run(func() {
 		for _, e := range entries {
-			f.addCopied(e, 0, e.Size, count)
+			f.addCopied(e, 0, e.Size, func(p []byte, _ int64) error {
+				if done += int64(len(p)); progress != nil {
+					progress(done, total)
+				}
+				return nil
+			})
 		}
 	})
 	return append(findings, err)

@@ -242,14 +242,6 @@ func (v *snapshot) release() {
 	s.end()
 }
 
-func (v *snapshot) infos() []Info {
-	infos := make([]Info, len(v.entries))
-	for i, e := range v.entries {
-		infos[i] = e.info()
-	}
-	return infos
-}
-
 // read puts each entry into the memory of the tensor at its place.
 func (v *snapshot) read(ctx context.Context, tensors []Tensor) error {
 	f := v.store.newFlow(ctx, false)

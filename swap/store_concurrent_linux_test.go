@@ -258,11 +258,16 @@ func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 	} {
 		for _, want := range []error{io.ErrClosedPipe, errPanicked, context.Canceled} {
 			ctx, cancel := context.WithCancel(t.Context())
-			fault := map[error]func() error{
-				io.ErrClosedPipe: func() error { return want },
-				errPanicked:      func() error { panic(want) },
-				context.Canceled: func() error { cancel(); return nil },
-			}[want]
+			fault := func() error {
+				switch {
+				case errors.Is(want, errPanicked):
+					panic(want)
+				case errors.Is(want, context.Canceled):
+					cancel()
+					return nil
+				}
+				return want
+			}
 			func() {
 				defer func() {
 					if v := recover(); v != nil {

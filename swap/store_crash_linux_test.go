@@ -153,11 +153,14 @@ func opensAt(d *simDisk, opts Options, allowed []storeState) error {
 	return cmp.Or(err, d.misuse())
 }
 
-// cutPower tries n ways in which d can lose power now.
+// cutPower tries n ways in which d can lose power now, and the worst.
 func (c *crasher) cutPower(d *simDisk, allowed []storeState, n int) error {
+	disks := []*simDisk{d.ruined()}
 	for range n {
+		disks = append(disks, d.crashed(c.r))
+	}
+	for _, after := range disks {
 		c.crashes++
-		after := d.crashed(c.r)
 		after.align = alignments[c.r.IntN(len(alignments))]
 		// Where the crash spared both superblocks, either must be enough.
 		_, errA := after.cache.root(0)
@@ -262,28 +265,24 @@ func TestStoreCrashTestCatchesEachMissingSync(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// A missing sync shows in only some of the ways to lose power.
-			for seed := range uint64(50) {
-				w := &workload{d: newSimDisk(0), alignments: alignments[:1]}
-				c := &crasher{r: rand.New(rand.NewPCG(seed, 0))}
-				err := c.crashEverywhere(w, func() func(simCall) error {
-					last := int64(none)
-					return func(call simCall) error {
-						if call.kind == "write" {
-							last = min(call.off, index)
-						}
-						if call.kind == "sync" && last == after && len(w.current.tensors) > 0 {
-							return errSkipCall
-						}
-						return nil
+			w := &workload{d: newSimDisk(0), alignments: alignments}
+			c := &crasher{r: rand.New(rand.NewPCG(0, 0))}
+			err := c.crashEverywhere(w, func() func(simCall) error {
+				last := int64(none)
+				return func(call simCall) error {
+					if call.kind == "write" {
+						last = min(call.off, index)
 					}
-				})
-				if err != nil {
-					t.Logf("seed %d: %.200v", seed, err)
-					return
+					// Spare the store's creation: a commit has to show it.
+					if call.kind == "sync" && last == after && len(w.current.tensors) > 0 {
+						return errSkipCall
+					}
+					return nil
 				}
+			})
+			if t.Logf("%.200v", err); err == nil {
+				t.Error("no crash showed that the sync was missing")
 			}
-			t.Error("no crash showed that the sync was missing")
 		})
 	}
 }

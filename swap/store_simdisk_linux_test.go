@@ -146,12 +146,17 @@ func (d *simDisk) killed() *simDisk {
 // kept or torn into old, new and garbled sectors, whatever became of the
 // others. Lengths change in order, and a write that extends the file shows
 // only as a whole.
-func (d *simDisk) crashed(r *rand.Rand) *simDisk {
+func (d *simDisk) crashed(r *rand.Rand) *simDisk { return d.losePower(r.IntN) }
+
+// ruined is the power loss that garbles all it can, which chance rarely picks.
+func (d *simDisk) ruined() *simDisk { return d.losePower(func(n int) int { return n - 1 }) }
+
+func (d *simDisk) losePower(pick func(n int) int) *simDisk {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	m, lengths := slices.Clone(d.durable), true
 	for _, c := range d.unsynced {
-		fate, first := r.IntN(3), int(c.off/sectorSize)
+		fate, first := pick(3), int(c.off/sectorSize)
 		switch {
 		case c.data == nil:
 			if lengths = lengths && fate > 0; lengths {
@@ -162,7 +167,7 @@ func (d *simDisk) crashed(r *rand.Rand) *simDisk {
 			copy(m[first:], c.data)
 		case fate == 2 && c.off+c.data.size() <= m.size():
 			for i, sector := range c.data {
-				m[first+i] = [...]*[sectorSize]byte{m[first+i], sector, garbledSector}[r.IntN(3)]
+				m[first+i] = [...]*[sectorSize]byte{m[first+i], sector, garbledSector}[pick(3)]
 			}
 		}
 	}

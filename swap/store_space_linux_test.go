@@ -212,3 +212,24 @@ func TestCompactLeavesDamageWhereItIs(t *testing.T) {
 	noError(t, s.Commit(t.Context()))
 	wantState(t, s, want)
 }
+
+func TestStatsAndProgressCountBytes(t *testing.T) {
+	d, moved := newSimDisk(16<<10), make(map[string]int64)
+	s := openSim(t, d, Options{})
+	before := s.Stats()
+	d.before = func(c simCall) error {
+		moved[c.kind] += c.n
+		return nil
+	}
+	withHoles(t, s)
+	noError(t, s.Compact(t.Context()))
+	var done, total int64
+	noError(t, s.Check(t.Context(), func(d, n int64) { done, total = d, n }))
+	got := s.Stats()
+	if got.BytesWritten-before.BytesWritten != moved["write"] || got.BytesRead-before.BytesRead != moved["read"] {
+		t.Errorf("from %+v to %+v, but the disk saw %v", before, got, moved)
+	}
+	if done != got.TensorBytes || total != done {
+		t.Errorf("progress ended at %d of %d, want %d", done, total, got.TensorBytes)
+	}
+}
