@@ -170,14 +170,16 @@ func (d *driver) Register(p []byte) error {
 	if d.register.Addr == nil || d.unregister.Addr == nil {
 		return errors.New("this release of CANN lacks aclrtHostRegisterV2, which came in 8.5")
 	}
-	var name unix.Utsname
-	if err := unix.Uname(&name); err != nil {
-		return err
-	}
-	if err := kernelRegisters(unix.ByteSliceToString(name.Release[:])); err != nil {
+	if err := kernelRegisters(kernelRelease()); err != nil {
 		return err
 	}
 	return d.check(d.register, C.acl_register(d.register.Addr, (*C.uint8_t)(&p[0]), C.uint64_t(len(p)), registerFlags))
+}
+
+var kernelRelease = func() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // an empty release counts as an old one
+	return unix.ByteSliceToString(name.Release[:])
 }
 
 // kernelRegisters returns why a kernel of that release cannot register our memory, or nil.

@@ -1,8 +1,10 @@
 package accel
 
 import (
-	"fmt"
+	"errors"
 	"io/fs"
+	"path/filepath"
+	"strings"
 
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/internal/dl"
@@ -10,11 +12,31 @@ import (
 
 // Load returns the best of the libraries found that loads and that bind accepts.
 // missing is the error's text if none was found.
+//
+// It keeps to the first folder that has a library for this machine. Going on to
+// another install, or to a stub, would hide why the chosen one does not work.
 func Load(found device.Finding, missing string, bind func(*dl.Library) error) (*dl.Library, error) {
 	if len(found.Paths) == 0 {
-		return nil, notFoundError(fmt.Sprintf("%s (aiobench doctor lists the places searched)", missing))
+		return nil, notFoundError(missing + " (aiobench doctor lists the places searched)")
 	}
-	return dl.OpenFirst(found.Paths, bind)
+	var errs []error
+	var folder string
+	for _, path := range found.Paths {
+		if folder != "" && filepath.Dir(path) != folder {
+			break
+		}
+		lib, err := dl.Open(path)
+		if err == nil {
+			err = bind(lib)
+		}
+		if err == nil {
+			return lib, nil
+		}
+		if errs = append(errs, err); !strings.Contains(err.Error(), "wrong ELF class") {
+			folder = filepath.Dir(path)
+		}
+	}
+	return nil, errors.Join(errs...)
 }
 
 type notFoundError string

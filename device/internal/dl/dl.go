@@ -3,7 +3,6 @@
 package dl
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -32,26 +31,6 @@ func Open(path string) (*Library, error) {
 		return nil, fmt.Errorf("cannot load %s: %s", path, strings.TrimPrefix(err.Error(), path+": "))
 	}
 	return &Library{Path: path, handle: handle}, nil
-}
-
-// OpenFirst returns the first of paths that loads and that bind accepts.
-// If none does, the error has the reason for each.
-func OpenFirst(paths []string, bind func(*Library) error) (*Library, error) {
-	if len(paths) == 0 {
-		return nil, errors.New("no library to load")
-	}
-	var errs []error
-	for _, path := range paths {
-		lib, err := Open(path)
-		if err == nil {
-			err = bind(lib)
-		}
-		if err == nil {
-			return lib, nil
-		}
-		errs = append(errs, err)
-	}
-	return nil, errors.Join(errs...)
 }
 
 // Lookup returns the address of a symbol of l or of a library that l needs, or nil.

@@ -1,0 +1,36 @@
+package ascend_test
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/device/ascend"
+)
+
+// Read the start of a file into a device's memory.
+func Example() {
+	d, err := ascend.Open(0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer d.Close()
+	weights, err := d.Alloc(1 << 30)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	engine, err := aio.New(aio.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer engine.Close()
+	file, err := engine.OpenFile("weights.bin", os.O_RDONLY, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := engine.Do(context.Background(), aio.NewDeviceRead(file, weights, 0)); err != nil {
+		log.Fatal(err)
+	}
+}

@@ -1,0 +1,73 @@
+package contract
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/internal/vendortest"
+)
+
+func (v Vendor[M, D]) probe(t *testing.T) {
+	double := v.Install(t, 3)
+	double.Fail(v.Init, 999, 0)
+	r, err := v.Probe()
+	vendortest.WantError(t, err, v.Name+": ", double.Library, v.Init+" failed with code 999", "refused")
+	if r.Library != double.Library {
+		t.Errorf("after a failure: %+v", r)
+	}
+	for range 2 { // neither a failure nor an earlier initialisation is in the way
+		if r, err = v.Probe(); err != nil || r.Devices != 3 || r.Library != double.Library || r.Version == "" {
+			t.Errorf("got %+v, %v", r, err)
+		}
+	}
+	for _, index := range []int{-1, 3, 1 << 32} {
+		vendortest.WantError(t, errOf(v.Open(index)), fmt.Sprintf("%s:%d", v.Name, index), "no such device", "sees 3")
+	}
+
+	v.Install(t, 0)
+	if r, err := v.Probe(); err != nil || r.Devices != 0 {
+		t.Errorf("with no device: %+v, %v", r, err)
+	}
+}
+
+func (v Vendor[M, D]) missingSymbols(t *testing.T) {
+	t.Setenv("LD_LIBRARY_PATH", filepath.Dir(v.Install(t, 1).Library)) // must not hide the fault
+	double := v.Install(t, 1, v.Free, v.QueueToDevice, v.Synchronize)
+	vendortest.WantError(t, errOf(v.Open(0)), double.Library, v.Free, v.QueueToDevice, v.Synchronize)
+	if calls := double.Calls(); calls != nil {
+		t.Errorf("an incomplete library was called: %v", calls)
+	}
+}
+
+func (v Vendor[M, D]) brokenLibrary(t *testing.T) {
+	good := v.Install(t, 1)
+	t.Setenv("LD_LIBRARY_PATH", filepath.Dir(good.Library))
+	broken := v.Install(t, 1)
+	library, err := os.ReadFile(broken.Library)
+	must(t, err)
+	must(t, os.WriteFile(broken.Library, []byte("not a library"), 0o600))
+	vendortest.WantError(t, errOf(v.Open(0)), "cannot load "+broken.Library)
+
+	library[4] = 1 // a 32-bit library is passed over, as the loader does
+	must(t, os.WriteFile(broken.Library, library, 0o600))
+	if r, err := v.Probe(); err != nil || r.Library != good.Library {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func (v Vendor[M, D]) failedOpen(t *testing.T) {
+	double := v.Install(t, 1)
+	for _, fault := range []struct {
+		call string
+		skip int
+	}{{v.NewContext, 0}, {v.SetContext, 0}, {v.SetContext, 1}, {v.SetContext, 2}} {
+		double.Fail(fault.call, 999, fault.skip)
+		vendortest.WantError(t, errOf(v.Open(0)), fault.call, "999")
+		if n := double.Unreleased(); n != 0 {
+			t.Errorf("%v leaves %d contexts", fault, n)
+		}
+	}
+	checkRanges(t, v.open(t, 0))
+}
