@@ -26,11 +26,15 @@ type Setup struct {
 	// SingleSubmit and OverlapEvents are DeepSpeed's settings of those names.
 	SingleSubmit  bool `json:"single_submit"`
 	OverlapEvents bool `json:"overlap_events"`
+	// Device is where the data began and ended, if not on the host, and DeviceLibrary its runtime.
+	Device        string `json:"device,omitempty"`
+	DeviceLibrary string `json:"device_library,omitempty"`
 	// Notes name each way in which the machine held the engine back, and why.
 	Notes []string `json:"notes,omitempty"`
 }
 
 // newSetup is called after some I/O, which is when an engine learns what it cannot have.
+// buffer is nil for a run on a device.
 func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *pinmem.Buffer) Setup {
 	config, status, mode := engine.Config(), engine.Status(), file.Mode()
 	s := Setup{
@@ -46,7 +50,7 @@ func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *p
 	}
 	note(status.Backend != aio.IOURing, "io_uring is not in use", status.BackendReason)
 	note(!mode.Direct, "I/O is buffered", mode.Reason)
-	note(!buffer.Locked(), "the buffer is not locked in memory", fmt.Sprint(pinmem.ReadStats().LockErr))
+	note(buffer != nil && !buffer.Locked(), "the buffer is not locked in memory", fmt.Sprint(pinmem.ReadStats().LockErr))
 	note(status.Backend == aio.IOURing, "the buffer is not registered with the ring", status.UnregisteredReason)
 	note(dir.filesystem == "tmpfs" || dir.filesystem == "ramfs", "no disk was measured", dir.filesystem+" keeps its files in memory")
 	return s
@@ -59,6 +63,9 @@ func (s Setup) describe(b *strings.Builder) {
 	}
 	fmt.Fprintf(b, "backend  %s, %s I/O\n", s.Backend, mode)
 	fmt.Fprintf(b, "folder   %s (%s)\n", s.Folder, s.Filesystem)
+	if s.Device != "" {
+		fmt.Fprintf(b, "device   %s through %s\n", s.Device, s.DeviceLibrary)
+	}
 	fmt.Fprintf(b, "work     %s in blocks of %s, queue depth %d, parallelism %d",
 		size.Format(s.Size), size.Format(int64(s.BlockSize)), s.QueueDepth, s.Parallelism)
 	if s.SingleSubmit {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
 const (
@@ -33,6 +32,9 @@ type Options struct {
 	// Loops is how often the file is written and read back, after one untimed write.
 	// 0 is as often as fits into the time, at most 10.
 	Loops int
+	// Device is "ascend:N" or "cuda:N" to write from and read into that device's
+	// memory, through the copy hook. "" is pinned host memory.
+	Device string
 	// Engine configures the engine under test.
 	Engine aio.Config
 	// Progress, if set, is told the next step and the share of the run that is done.
@@ -70,23 +72,22 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 		return nil, err
 	}
 	defer r.file.Close()
-	buffer, err := pinmem.Alloc(int(min(r.size, maxWindow, max(availableMemory()/2/mib, 1)*mib)))
-	if err != nil {
+	if r.window, err = openWindow(opts.Device, r.size); err != nil {
 		return nil, err
 	}
-	r.engine, r.window = engine, buffer.Bytes()
+	r.engine = engine
 
 	var report *Report
 	if err = r.measure(ctx); err == nil || errors.Is(err, ErrMismatch) {
 		report = &Report{
-			Setup:    newSetup(dir, r.size, engine, r.file, buffer),
+			Setup:    r.window.setup(dir, r.size, engine, r.file),
 			Loops:    r.loops,
 			Verified: err == nil,
 			Write:    r.writes.result(),
 			Read:     r.reads.result(),
 		}
 	}
-	return report, errors.Join(err, buffer.Free())
+	return report, errors.Join(err, r.window.close())
 }
 
 // A runner is the state of one Run.
@@ -97,7 +98,7 @@ type runner struct {
 	engine *aio.Engine
 	raw    *os.File
 	file   *aio.File
-	window []byte
+	window window
 
 	loops         int     // timed loops begun
 	moved         float64 // bytes, for the progress
@@ -171,11 +172,14 @@ func sizeForSpeed(bytesPerSecond float64) int64 {
 
 // write sets the file's first n bytes to data.
 func (r *runner) write(ctx context.Context, step string, data pattern, n int64, t *tally) error {
-	for off := int64(0); off < n; off += int64(len(r.window)) {
+	for off := int64(0); off < n; off += r.window.size() {
 		r.progress(step)
-		p := r.window[:min(int64(len(r.window)), n-off)]
-		data.fill(p, off)
-		if err := r.do(ctx, aio.NewWrite(r.file, p, off), len(p), t); err != nil {
+		piece := min(r.window.size(), n-off)
+		op, err := r.window.write(r.file, data, off, piece)
+		if err != nil {
+			return err
+		}
+		if err := r.do(ctx, op, piece, t); err != nil {
 			return err
 		}
 	}
@@ -190,14 +194,17 @@ func (r *runner) write(ctx context.Context, step string, data pattern, n int64, 
 }
 
 func (r *runner) readBack(ctx context.Context, data pattern) error {
-	for off := int64(0); off < r.size; off += int64(len(r.window)) {
+	for off := int64(0); off < r.size; off += r.window.size() {
 		r.progress("reading")
-		p := r.window[:min(int64(len(r.window)), r.size-off)]
-		clear(p) // it still holds the right answer
-		if err := r.do(ctx, aio.NewRead(r.file, p, off), len(p), &r.reads); err != nil {
+		piece := min(r.window.size(), r.size-off)
+		op, err := r.window.read(r.file, off, piece)
+		if err != nil {
 			return err
 		}
-		if err := data.verify(p, off); err != nil {
+		if err := r.do(ctx, op, piece, &r.reads); err != nil {
+			return err
+		}
+		if err := r.window.verify(data, off, piece); err != nil {
 			return err
 		}
 	}
@@ -205,9 +212,9 @@ func (r *runner) readBack(ctx context.Context, data pattern) error {
 }
 
 // do runs an op of n bytes and charges it to t.
-func (r *runner) do(ctx context.Context, op *aio.Op, n int, t *tally) error {
+func (r *runner) do(ctx context.Context, op *aio.Op, n int64, t *tally) error {
 	r.timing.Store(t)
-	t.bytes += int64(n)
+	t.bytes += n
 	r.moved += float64(n)
 	return t.time(func() error { return r.engine.Do(ctx, op) })
 }

@@ -123,7 +123,7 @@ func TestRunInSeveralWindows(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &runner{opts: Options{Size: 1, Loops: 1}, size: 3*mib + 5, engine: f.engine, raw: f.raw, file: f.file, window: f.pinned[:mib]}
+	r := &runner{opts: Options{Size: 1, Loops: 1}, size: 3*mib + 5, engine: f.engine, raw: f.raw, file: f.file, window: hostWindow{bytes: f.pinned[:mib]}}
 	if err := r.write(t.Context(), "", 7, r.size, &r.writes); err != nil {
 		t.Fatal(err)
 	}

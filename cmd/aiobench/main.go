@@ -58,8 +58,9 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of rings (default: the engine's)")
 	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits the time, at most 10)")
 	flags.StringVar((*string)(&opts.Engine.Backend), "backend", "", "`name` of the backend: auto, io_uring or pool (default: $NVMEAIO_BACKEND, else auto)")
+	flags.StringVar(&opts.Device, "device", "", "move the data to and from this `device`: ascend:N or cuda:N (default: host memory)")
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
-	cmd.AddCommand(compareCommand(), doctorCommand())
+	cmd.AddCommand(compareCommand(), doctorCommand(), p2pCommand())
 	return cmd
 }
 
