@@ -20,9 +20,12 @@ const (
 )
 
 const (
-	defaultBlockSize   = 1 << 20
-	defaultQueueDepth  = 128
-	defaultStagingSize = 32 << 20
+	defaultBlockSize   = 2 << 20
+	defaultQueueDepth  = 256
+	defaultStagingSize = 64 << 20
+	// The default depth is for small requests. So many large ones would only
+	// make other work and cancellation wait longer.
+	defaultQueueBytes = 256 << 20
 
 	maxBlockSize   = 1 << 30 // one request moves less than 2 GiB
 	maxQueueDepth  = 1 << 14
@@ -38,11 +41,12 @@ type Config struct {
 
 	// BlockSize is the most that one kernel request moves. Larger ops are cut
 	// to it and small neighbours merge up to it. It is rounded up to 4 KiB,
-	// or to a file's larger alignment. The default is 1 MiB and the limit 1 GiB.
+	// or to a file's larger alignment. The limit is 1 GiB. The default
+	// is 2 MiB, or slightly less where that suits the disk.
 	BlockSize int
 
 	// QueueDepth is the most requests that one queue has in flight. The
-	// default is 128 and the limit 16384.
+	// limit is 16384. The default is 256, or fewer once they hold 256 MiB.
 	QueueDepth int
 
 	// Parallelism is the number of queues. They share the work block by block.
@@ -58,7 +62,7 @@ type Config struct {
 	Lockstep bool
 
 	// StagingSize bounds the pinned memory through which misaligned and device
-	// memory streams. It is allocated as needed. The default is 32 MiB, and
+	// memory streams. It is allocated as needed. The default is 64 MiB, and
 	// the least that takes effect is 64 KiB.
 	StagingSize int
 

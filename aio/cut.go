@@ -34,7 +34,11 @@ func (e *Engine) next() *request {
 		r.link.remove()
 		return r
 	case s != nil:
-		return e.cut(s, s.op.file.blockSize)
+		f := s.op.file
+		if s.op.lease == nil && s.end-s.off > f.blockSize {
+			return e.cut(s, f.heapBlockSize)
+		}
+		return e.cut(s, f.blockSize)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,24 +15,26 @@ import (
 // An Engine runs ops. It is safe for concurrent use, and one is enough for a
 // whole program. It holds threads and memory until Close.
 type Engine struct {
-	config  Config
-	hooks   hooks
-	workers sync.WaitGroup
-	closing sync.Once
+	config     Config
+	queueBytes int64 // a queue takes no more requests once it holds this much
+	hooks      hooks
+	workers    sync.WaitGroup
+	closing    sync.Once
 
 	submissions, registeredBytes atomic.Int64
 
 	// mu guards the rest, and the scheduling state of every op, file and lane.
 	// No transfer or copy happens under it.
-	mu       sync.Mutex
-	drained  sync.Cond // signalled when a closing file or engine loses its last user
-	open     bool      // takes new work
-	stopping bool      // lanes are to exit
-	users    int       // unfinished ops and file calls
-	sequence uint64
-	files    map[*File]struct{}
-	inodes   map[sysio.FileID]*inode
-	lanes    []*lane
+	mu         sync.Mutex
+	drained    sync.Cond // signalled when a closing file or engine loses its last user
+	open       bool      // takes new work
+	stopping   bool      // lanes are to exit
+	users      int       // unfinished ops and file calls
+	sequence   uint64
+	files      map[*File]struct{}
+	inodes     map[sysio.FileID]*inode
+	splitSizes map[uint64]int64 // by device; nil unless File.heapBlockSize may differ
+	lanes      []*lane
 
 	unstaged   list[span]    // work for the kernel on the caller's memory
 	ready      list[request] // requests that have their staging memory, or repeat
@@ -59,16 +62,25 @@ func newEngine(config Config, h hooks) (*Engine, error) {
 	if err := sysio.Supported(); err != nil {
 		return nil, fmt.Errorf("aio: %w", err)
 	}
+	asked := config
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
 	e := &Engine{
-		config: config,
-		hooks:  h,
-		open:   true,
-		files:  make(map[*File]struct{}),
-		inodes: make(map[sysio.FileID]*inode),
+		config:     config,
+		queueBytes: math.MaxInt64,
+		hooks:      h,
+		open:       true,
+		files:      make(map[*File]struct{}),
+		inodes:     make(map[sysio.FileID]*inode),
+	}
+	// Defaults adapt to the work; what the caller has set is followed exactly.
+	if asked.QueueDepth == 0 {
+		e.queueBytes = defaultQueueBytes
+	}
+	if asked.BlockSize == 0 {
+		e.splitSizes = make(map[uint64]int64)
 	}
 	e.drained.L = &e.mu
 	e.staging.init(e)

@@ -26,9 +26,12 @@ type File struct {
 
 	align, memoryAlign int64 // of offsets and lengths, and of addresses
 	blockSize          int64
-	direct             atomic.Bool
-	locked             atomic.Bool
-	proven             atomic.Bool // a direct transfer has worked
+	// heapBlockSize is the block for memory on small pages, each of which is a
+	// segment for the disk. It avoids a sliver when the kernel splits the request.
+	heapBlockSize int64
+	direct        atomic.Bool
+	locked        atomic.Bool
+	proven        atomic.Bool // a direct transfer has worked
 
 	mu         sync.Mutex
 	bufferedFD int // for the edges of unaligned writes; -1 until one needs it

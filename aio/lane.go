@@ -23,6 +23,7 @@ type lane struct {
 	// Guarded by the engine's mutex.
 	requests list[request] // in flight, oldest first
 	inFlight int
+	bytes    int64
 	asleep   bool // would take more work, but has to be told of it
 }
 
@@ -99,6 +100,7 @@ func (l *lane) run() {
 		e.inFlight -= len(done)
 		for _, r := range done {
 			r.link.remove()
+			l.bytes -= r.end - r.off
 			e.complete(r)
 		}
 		if e.stopping {
@@ -132,7 +134,7 @@ func (l *lane) fill(batch []*request) []*request {
 	if e.config.Lockstep && l.inFlight > 0 {
 		return batch
 	}
-	for range l.share() {
+	for n := l.share(); n > 0 && l.bytes < e.queueBytes; n-- {
 		r := e.next()
 		if r == nil {
 			break
@@ -140,10 +142,12 @@ func (l *lane) fill(batch []*request) []*request {
 		batch = append(batch, r)
 		l.requests.pushBack(&r.link, r)
 		l.inFlight++
+		l.bytes += r.end - r.off
 	}
 	e.inFlight += len(batch)
 	e.stats.MaxInFlight = max(e.stats.MaxInFlight, e.inFlight)
-	l.asleep = l.inFlight == 0 || l.inFlight < e.config.QueueDepth && !e.config.Lockstep
+	room := l.inFlight < e.config.QueueDepth && l.bytes < e.queueBytes
+	l.asleep = l.inFlight == 0 || room && !e.config.Lockstep
 	return batch
 }
 

@@ -160,6 +160,11 @@ func (f *File) attach(flag int, truncate bool) error {
 		return err
 	}
 
+	f.heapBlockSize = f.blockSize
+	if split := e.splitSize(f.id.Device); split > 0 && split%f.align == 0 && split < f.blockSize {
+		f.heapBlockSize -= f.blockSize % split
+	}
+
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if f.inode = e.inodes[f.id]; f.inode == nil {
@@ -253,4 +258,19 @@ func (f *File) openBuffered() error {
 		return err // passes, so it is no reason to give up direct I/O
 	}
 	return f.fallBackLocked(err)
+}
+
+// splitSize returns how much memory on small pages one command of a disk can
+// take, or 0 if that is not known.
+func (e *Engine) splitSize(device uint64) int64 {
+	e.mu.Lock()
+	size, known := e.splitSizes[device]
+	e.mu.Unlock()
+	if !known && e.splitSizes != nil {
+		size = int64(sysio.MaxSegments(device) * os.Getpagesize())
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.splitSizes[device] = size
+	}
+	return size
 }

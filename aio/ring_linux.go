@@ -50,6 +50,10 @@ type ring struct {
 	counter []byte
 	armed   bool
 
+	// Some devices end their whole queue at once. Waiting for one completion then
+	// does as well as for many, and needs no timer.
+	bursty bool
+
 	failingSince time.Time
 	dead         error
 }
@@ -188,7 +192,11 @@ func (r *ring) wait(n int, done []*request) []*request {
 	}
 	if r.dead == nil {
 		r.arm()
-		r.enter(n)
+		if r.bursty {
+			r.enter(min(n, 1))
+		} else {
+			r.enter(n)
+		}
 		for cqe, ok := r.uring.Pop(); ok; cqe, ok = r.uring.Pop() {
 			if q := r.take(cqe.UserData); q != nil {
 				if q.n = int(cqe.Res); q.n < 0 {
@@ -197,6 +205,7 @@ func (r *ring) wait(n int, done []*request) []*request {
 				done = append(done, q)
 			}
 		}
+		r.bursty = n > 1 && (len(done) == 0 || r.bursty && len(done) >= n)
 	}
 	done = append(done, r.refused...)
 	r.refused = r.refused[:0]

@@ -217,7 +217,7 @@ func TestAlignedMemoryIsNotCopiedAndStagingIsBounded(t *testing.T) {
 func TestSmallNeighboursMerge(t *testing.T) {
 	const piece, count = 16 << 10, 256
 	eachBackend(t, func(t rig) {
-		e := t.engine(Config{}, hooks{})
+		e := t.engine(Config{BlockSize: 1 << 20}, hooks{})
 		f := t.file(e, nil)
 		t.needDirect(f)
 		src, dst := t.pinnedRandom(4, piece*count), testenv.Pinned(t, piece*count)
@@ -318,6 +318,28 @@ func TestFreedBufferIsReplacedAtItsAddress(t *testing.T) {
 		}
 		if reason := e.Status().UnregisteredReason; os.Geteuid() == 0 && reason != "" {
 			t.Error(reason)
+		}
+	})
+}
+
+func TestDefaultsAdaptAndSettingsDoNot(t *testing.T) {
+	const size = defaultQueueBytes + 8*defaultBlockSize
+	buf := testenv.Pinned(t, size)
+	eachBackend(t, func(t rig) {
+		for _, c := range []Config{{}, {BlockSize: defaultBlockSize, QueueDepth: defaultQueueDepth}} {
+			e := t.engine(c, hooks{})
+			f := t.file(e, nil)
+			t.check(f.Truncate(size))
+			t.check(e.Do(t.Context(), NewRead(f, buf, 0)))
+			depth, block := defaultQueueBytes/defaultBlockSize, int64(defaultBlockSize)
+			if c.QueueDepth != 0 {
+				depth = size / defaultBlockSize
+			} else {
+				e.splitSizes[f.id.Device], block = 12*f.align, block-block%(12*f.align)
+			}
+			if got, heap := e.Stats().MaxInFlight, t.open(e, f.Name()).heapBlockSize; got != depth || heap != block {
+				t.Errorf("%+v: %d in flight, blocks of %d; want %d and %d", c, got, heap, depth, block)
+			}
 		}
 	})
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -152,4 +154,17 @@ func Unlock(fd int) error { return unix.Flock(fd, unix.LOCK_UN) }
 func BeyondSizeLimit(size int64) bool {
 	var lim unix.Rlimit
 	return unix.Getrlimit(unix.RLIMIT_FSIZE, &lim) == nil && uint64(size) > lim.Cur
+}
+
+// MaxSegments returns how many pieces of memory one command of a block device
+// can take, or 0 if it is not known.
+func MaxSegments(device uint64) int {
+	dir := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device))
+	for _, queue := range []string{"/queue", "/../queue"} { // a partition has its disk's
+		if text, err := os.ReadFile(dir + queue + "/max_segments"); err == nil {
+			n, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+			return n
+		}
+	}
+	return 0
 }

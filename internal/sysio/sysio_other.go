@@ -38,3 +38,4 @@ func Allocate(int, int64, int64) error                 { return Supported() }
 func TryLock(int, bool) (bool, error)                  { return false, Supported() }
 func Unlock(int) error                                 { return Supported() }
 func BeyondSizeLimit(int64) bool                       { return false }
+func MaxSegments(uint64) int                           { return 0 }
