@@ -82,15 +82,7 @@ func New(cfg Config) (*Handle, error) {
 	cfg.BlockSize = cmp.Or(cfg.BlockSize, defaultBlockSize)
 	cfg.QueueDepth = cmp.Or(cfg.QueueDepth, defaultQueueDepth)
 	cfg.IntraOpParallelism = cmp.Or(cfg.IntraOpParallelism, defaultParallelism)
-	engine, err := aio.New(aio.Config{
-		Backend:       cfg.Backend,
-		BlockSize:     cfg.BlockSize,
-		QueueDepth:    cfg.QueueDepth,
-		Parallelism:   cfg.IntraOpParallelism,
-		SingleSubmit:  cfg.SingleSubmit,
-		Lockstep:      !cfg.OverlapEvents,
-		RequireDirect: cfg.RequireDirect,
-	})
+	engine, err := aio.New(cfg.EngineConfig())
 	if err != nil {
 		return nil, fmt.Errorf("handle: %w", err)
 	}

@@ -28,8 +28,10 @@ func (s *Store) Check(ctx context.Context, progress Progress) error {
 		return s.wrap("check", err)
 	}
 	defer s.end()
-	s.committing.Lock()
-	defer s.committing.Unlock()
+	if err := acquire(ctx, s.committing); err != nil {
+		return s.wrap("check", err)
+	}
+	defer func() { <-s.committing }()
 
 	s.mu.Lock()
 	if s.sweeping {

@@ -44,8 +44,10 @@ func (s *Store) Commit(ctx context.Context) (err error) {
 	if err := s.awaitPuts(ctx); err != nil {
 		return err
 	}
-	s.committing.Lock()
-	defer s.committing.Unlock()
+	if err := acquire(ctx, s.committing); err != nil {
+		return err
+	}
+	defer func() { <-s.committing }()
 
 	s.mu.Lock()
 	next, err := s.capture()
@@ -201,8 +203,10 @@ func (s *Store) Rollback() (err error) {
 	if err := s.awaitPuts(context.Background()); err != nil {
 		return err
 	}
-	s.committing.Lock()
-	defer s.committing.Unlock()
+	if err := acquire(context.Background(), s.committing); err != nil {
+		return err
+	}
+	defer func() { <-s.committing }()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sweeping {

@@ -23,8 +23,10 @@ func (s *Store) Compact(ctx context.Context) (err error) {
 		return err
 	}
 	defer s.end()
-	s.committing.Lock()
-	defer s.committing.Unlock()
+	if err := acquire(ctx, s.committing); err != nil {
+		return err
+	}
+	defer func() { <-s.committing }()
 	for range compactPasses {
 		moves, indexHoldsEnd, err := s.planMoves()
 		if err == nil {

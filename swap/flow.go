@@ -37,6 +37,8 @@ type flow struct {
 	// damaged, if set, is told of chunks that cannot be read, and the flow goes on.
 	damaged func(*entry, error)
 
+	maxScratch int
+
 	filling wave
 	flying  []wave
 	scratch int // bytes held by all waves
@@ -68,7 +70,7 @@ func (p *piece) chunks() []storefile.Chunk {
 func (p *piece) chunk(i int) []byte { return p.mem[i*chunkSize : min((i+1)*chunkSize, len(p.mem))] }
 
 func (s *Store) newFlow(ctx context.Context, write bool) *flow {
-	f := &flow{store: s, write: write}
+	f := &flow{store: s, write: write, maxScratch: flowScratch}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
 }
@@ -96,7 +98,7 @@ func (f *flow) borrow(n int) []byte {
 	for f.err == nil {
 		var b *pinmem.Buffer
 		var err error
-		if f.scratch+size <= flowScratch {
+		if f.scratch+size <= f.maxScratch {
 			b, err = f.store.scratch.TryGet(size)
 		}
 		if b == nil && err == nil && f.scratch == 0 {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 
-	"github.com/nvmeaio/nvmeaio/internal/devcopy"
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 )
 
@@ -244,15 +243,17 @@ func (v *snapshot) release() {
 
 // read puts each entry into the memory of the tensor at its place.
 func (v *snapshot) read(ctx context.Context, tensors []Tensor) error {
+	var devices []onDevice
 	f := v.store.newFlow(ctx, false)
 	return f.run(func() {
 		for i, e := range v.entries {
 			if m := tensors[i].Device; m != nil {
-				f.addCopied(e, 0, e.Size, func(p []byte, off int64) error { return devcopy.ToDevice(m, p, off) })
+				devices = append(devices, onDevice{e, m})
 			} else {
 				f.addMemory(e, 0, tensors[i].Data[:e.Size], false)
 			}
 		}
+		f.fail(v.store.moveDevices(f.ctx, false, devices))
 	})
 }
 

@@ -48,17 +48,21 @@ func (s *Store) takeAsyncSlot(ctx context.Context) error {
 	if s.asyncSlots == nil {
 		return s.usable()
 	}
+	return acquire(ctx, s.asyncSlots)
+}
+
+// acquire takes one of the places in slots.
+func acquire(ctx context.Context, slots chan<- struct{}) error {
 	select {
-	case s.asyncSlots <- struct{}{}:
+	case slots <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// putAsync starts a put, or records that it failed with err. Either way then,
-// if set, runs once the memory is no longer needed.
-func (s *Store) putAsync(ctx context.Context, sources []source, err error, then func()) *Pending {
+// putAsync starts a put, or records that it failed with err.
+func (s *Store) putAsync(ctx context.Context, sources []source, err error) *Pending {
 	p := &Pending{done: make(chan struct{}), store: s}
 	var u *update
 	if err == nil {
@@ -69,7 +73,7 @@ func (s *Store) putAsync(ctx context.Context, sources []source, err error, then 
 		}
 	}
 	if err != nil {
-		s.finishPut(p, nil, err, then)
+		s.finishPut(p, nil, err)
 		return p
 	}
 	go func() {
@@ -78,15 +82,12 @@ func (s *Store) putAsync(ctx context.Context, sources []source, err error, then 
 		// Also after a failure, or a later put could pass an earlier one.
 		_ = awaitAll(context.Background(), u.after)
 		<-s.asyncSlots
-		s.finishPut(p, u.entries, err, then)
+		s.finishPut(p, u.entries, err)
 	}()
 	return p
 }
 
-func (s *Store) finishPut(p *Pending, entries []*entry, err error, then func()) {
-	if then != nil {
-		then()
-	}
+func (s *Store) finishPut(p *Pending, entries []*entry, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range entries {

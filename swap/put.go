@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // A source is a tensor to put, with where its bytes come from.
 type source struct {
-	info   Info
+	info   Info // the store keeps its Shape
+	device device.Memory
 	data   []byte
 	padded bool // the memory after data, to the end of its block, may be used
 	zeros  bool
@@ -37,7 +38,7 @@ func (s *Store) Put(ctx context.Context, tensors ...Tensor) error {
 // Pending has ended. Later calls that use one of the names come after it.
 func (s *Store) PutAsync(ctx context.Context, tensors ...Tensor) *Pending {
 	sources, err := sourcesOf(tensors)
-	return s.putAsync(ctx, sources, err, nil)
+	return s.putAsync(ctx, sources, err)
 }
 
 // PutFrom stores a tensor of any size in bounded memory. It reads exactly
@@ -46,7 +47,7 @@ func (s *Store) PutFrom(ctx context.Context, info Info, r io.Reader) error {
 	if r == nil {
 		return s.wrap("put", tensorError{info.Name, errors.New("nil Reader")})
 	}
-	return s.put(ctx, []source{{info: info, fill: func(p []byte, off int64) error {
+	return s.put(ctx, []source{{info: info.clone(), fill: func(p []byte, off int64) error {
 		n, err := io.ReadFull(r, p)
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			err = fmt.Errorf("got %d of %d bytes: %w", off+int64(n), info.Size(), io.ErrUnexpectedEOF)
@@ -60,7 +61,7 @@ func (s *Store) PutFrom(ctx context.Context, info Info, r io.Reader) error {
 func (s *Store) PutZeros(ctx context.Context, infos ...Info) error {
 	sources := make([]source, len(infos))
 	for i, info := range infos {
-		sources[i] = source{info: info, zeros: true}
+		sources[i] = source{info: info.clone(), zeros: true}
 	}
 	return s.put(ctx, sources, nil)
 }
@@ -71,10 +72,7 @@ func sourcesOf(tensors []Tensor) ([]source, error) {
 		if _, err := t.checkFilled(); err != nil {
 			return nil, tensorError{t.Name, err}
 		}
-		sources[i] = source{info: t.Info, data: t.Data}
-		if m := t.Device; m != nil {
-			sources[i].fill = func(p []byte, off int64) error { return devcopy.FromDevice(m, p, off) }
-		}
+		sources[i] = source{info: t.clone(), data: t.Data, device: t.Device}
 	}
 	return sources, nil
 }
@@ -152,16 +150,20 @@ func (u *update) run(ctx context.Context) error {
 	if err := u.place(); err != nil {
 		return err
 	}
+	var devices []onDevice
 	f := s.newFlow(ctx, true)
 	err := f.run(func() {
 		for i, src := range u.sources {
 			switch e := u.entries[i]; {
+			case src.device != nil:
+				devices = append(devices, onDevice{e, src.device})
 			case src.fill != nil:
 				f.addCopied(e, 0, e.Size, src.fill)
 			case !src.zeros:
 				f.addMemory(e, 0, src.data, src.padded)
 			}
 		}
+		f.fail(s.moveDevices(f.ctx, true, devices))
 	})
 	if err == nil {
 		err = awaitAll(ctx, u.after)

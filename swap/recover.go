@@ -22,6 +22,7 @@ func openDisk(d disk, path string, opts Options) (*Store, error) {
 	s := &Store{
 		path: path, disk: d, readOnly: opts.ReadOnly, temporary: opts.Temporary, open: true,
 		scratch:    pinmem.NewPool(scratchLimit),
+		committing: make(chan struct{}, 1),
 		asyncSlots: make(chan struct{}, maxAsync),
 		puts:       make(map[*Pending]struct{}),
 		latestPut:  make(map[string]*Pending),

@@ -33,8 +33,9 @@ type Store struct {
 	bytesRead, bytesWritten atomic.Int64
 	broken                  atomic.Pointer[error] // why nothing may be written any more
 
-	// committing is held, before mu, by whatever reads or replaces the commit on disk.
-	committing sync.Mutex
+	// committing is a lock that a context can give up on. It is held, before mu, by
+	// whatever reads or replaces the commit on disk.
+	committing chan struct{}
 	root       storefile.Superblock // written under both mutexes
 
 	mu           sync.Mutex
@@ -72,10 +73,11 @@ type entry struct {
 	unusable error // why the current value cannot be read
 }
 
+// newEntry keeps info.Shape.
 func newEntry(info Info, size int64) *entry {
 	return &entry{
 		Tensor: storefile.Tensor{
-			Name: info.Name, DType: string(info.DType), Shape: slices.Clone(info.Shape), Size: size,
+			Name: info.Name, DType: string(info.DType), Shape: info.Shape, Size: size,
 			Chunks: make([]storefile.Chunk, storefile.ChunkCount(size)),
 		},
 		scratch: info.Scratch,

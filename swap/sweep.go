@@ -195,10 +195,8 @@ func (w *sweep) feed() {
 		}
 	})
 	for tiles := range w.plan.loads() {
-		select {
-		case w.buffers <- struct{}{}:
-		case <-w.ctx.Done():
-			w.fail(w.ctx.Err())
+		if err := acquire(w.ctx, w.buffers); err != nil {
+			w.fail(err)
 			return
 		}
 		buffer, err := w.pool.alloc(w.plan.bufferSize)

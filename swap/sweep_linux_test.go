@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -73,8 +74,8 @@ func TestSweepVisitsEachElementOnce(t *testing.T) {
 					last = at
 				}
 				seen[tile.Group].Add(int64(tile.Len))
-				mems := append(tile.Update[:len(tile.Update):len(tile.Update)], tile.Read...)
-				for i, name := range append(g.Update[:len(g.Update):len(g.Update)], g.Read...) {
+				mems := slices.Concat(tile.Update, tile.Read)
+				for i, name := range slices.Concat(g.Update, g.Read) {
 					bits := 8 * len(w.want[name]) / elements[tile.Group]
 					if !bytes.Equal(mems[i], w.want[name][int(tile.Offset)*bits/8:][:tile.Len*bits/8]) || !pinmem.IsPinned(mems[i]) {
 						return fmt.Errorf("wrong memory for %s at %d", name, tile.Offset)

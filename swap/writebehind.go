@@ -156,7 +156,7 @@ func (w *WriteBehind) write(p *Pending, u *update, key *byte, buffer *pinmem.Buf
 		delete(w.puts, p)
 	}
 	w.refund(size)
-	w.store.finishPut(p, u.entries, err, nil)
+	w.store.finishPut(p, u.entries, err)
 }
 
 // Flush waits for all tensors handed over so far, and returns the failures
