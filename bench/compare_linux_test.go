@@ -204,7 +204,7 @@ func TestFioWorksOnOurFile(t *testing.T) {
 	f := directFixture(t)
 	for _, rw := range []string{"randread", "write"} {
 		// More bytes than the file holds: fio has to wrap around.
-		s, err := f.runFio(program, fioJob{engine: "libaio", rw: rw, block: 64 * kib, bytes: 3 * mib}, 3)
+		s, err := f.runFio(program, fioJob{engine: "libaio", rw: rw, block: 64 * kib, depth: 8, bytes: 3 * mib}, 3)
 		if err != nil || s.bytes != 9*mib || s.ops != 9*16 {
 			t.Fatalf("%s gives %+v, %v", rw, s, err)
 		}

@@ -11,14 +11,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
-// A fioJob is one fio configuration. Its queue is as deep as that of the fixture's engine.
+// A fioJob is one fio configuration.
 type fioJob struct {
-	engine    string // io_uring, always with fixed buffers and files, or libaio
+	engine    string // io_uring, always with fixed buffers and files, libaio or psync
 	rw        string // read, write or randread
 	block     int
+	depth     int
+	batch     int   // completions to wait for; 0 is 1
 	bytes     int64 // per pass
 	hugePages bool
 }
@@ -31,14 +34,14 @@ func (j fioJob) name() string {
 }
 
 // args switches off what fio would do beside the I/O, and lets it batch its system calls as we do.
-func (j fioJob) args(fileSize int64, depth int, passes int64) []string {
+func (j fioJob) args(fileSize, passes int64) []string {
 	args := []string{
 		"--output-format=json", "--eta=never", "--name=peer", "--thread",
 		"--filename=" + sysio.PathOf(3), "--allow_file_create=0", "--overwrite=1", "--direct=1",
 		"--ioengine=" + j.engine, "--rw=" + j.rw, fmt.Sprint("--bs=", j.block),
 		fmt.Sprint("--size=", fileSize), fmt.Sprint("--io_size=", j.bytes*passes),
-		fmt.Sprint("--iodepth=", depth), fmt.Sprint("--iodepth_batch_submit=", depth),
-		"--iodepth_batch_complete_min=1", fmt.Sprint("--iodepth_batch_complete_max=", depth),
+		fmt.Sprint("--iodepth=", j.depth), fmt.Sprint("--iodepth_batch_submit=", j.depth),
+		fmt.Sprint("--iodepth_batch_complete_min=", max(j.batch, 1)), fmt.Sprint("--iodepth_batch_complete_max=", j.depth),
 		"--gtod_reduce=1", "--disk_util=0", "--scramble_buffers=0", "--randrepeat=0", "--clocksource=clock_gettime",
 	}
 	if j.engine == "io_uring" {
@@ -78,9 +81,51 @@ func (f fixture) fio(job fioJob) side {
 	}}
 }
 
+// depthFor returns how many requests of a size the engine's defaults keep in flight.
+func (f fixture) depthFor(block int) int {
+	return max(min(f.engine.Config().QueueDepth, 256*mib/block), 1)
+}
+
+// bestFio is the fastest, in a trial before the rounds, of some variations of
+// job: io_uring and libaio, shallow and deep, and each of blocks. It carries
+// the goal of being no slower at no more CPU.
+func (f fixture) bestFio(job fioJob, blocks ...int) side {
+	var jobs []fioJob
+	for _, job.block = range blocks {
+		if job.block = int(min(int64(job.block), f.size)); job.bytes%int64(job.block) != 0 {
+			continue
+		}
+		deepest := f.depthFor(job.block)
+		for _, v := range []fioJob{
+			{engine: "io_uring", depth: max(deepest/4, 1)},
+			{engine: "io_uring", depth: max(deepest/2, 1)},
+			{engine: "io_uring", depth: deepest},
+			{engine: "io_uring", depth: deepest, batch: deepest / 4},
+			{engine: "libaio", depth: deepest},
+		} {
+			job.engine, job.depth, job.batch = v.engine, v.depth, v.batch
+			jobs = append(jobs, job)
+		}
+	}
+	best, top := unavailable("best fio", "no configuration fits the file"), 0.0
+	for _, job := range jobs {
+		s := f.fio(job)
+		got, err := s.run()
+		if err == nil {
+			got, err = s.run()
+		}
+		if err != nil && top == 0 {
+			best = unavailable("best fio", err.Error())
+		} else if err == nil && got.bytesPerSecond() > top {
+			best, top = s, got.bytesPerSecond()
+			best.name = fmt.Sprintf("best fio: %s, %d x %s", job.engine, job.depth, size.Format(int64(job.block)))
+		}
+	}
+	return best.want(speed.atLeast(1), cpu.atMost(1))
+}
+
 func (f fixture) runFio(program string, job fioJob, passes int64) (sample, error) {
-	config := f.engine.Config()
-	cmd := exec.CommandContext(f.ctx, program, job.args(f.size, config.QueueDepth*config.Parallelism, passes)...)
+	cmd := exec.CommandContext(f.ctx, program, job.args(f.size, passes)...)
 	cmd.ExtraFiles = []*os.File{f.raw} // descriptor 3
 	ownProcessGroup(cmd)
 	// Make malloc fill fio's buffers, or their page faults would count as part of a read job.

@@ -17,14 +17,15 @@ var engineRows = []row{
 	{"read", "read the file into pinned memory", withFixture(readRow)},
 	{"overwrite", "overwrite the file from pinned memory", withFixture(overwriteRow)},
 	{"overwrite-sync", "the same, and fsync", withFixture(overwriteSyncRow)},
-	{"slice-read", "read into an ordinary Go slice", withFixture(sliceRow(fixture.reads, 0, 0.85))},
-	{"slice-write", "overwrite from an ordinary Go slice", withFixture(sliceRow(fixture.writes, 0, 0.85))},
-	{"misaligned-read", "read into a slice at an odd address", withFixture(sliceRow(fixture.reads, 1, 0.75))},
-	{"misaligned-write", "overwrite from a slice at an odd address", withFixture(sliceRow(fixture.writes, 1, 0.75))},
+	{"slice-read", "read into an ordinary Go slice", withFixture(sliceRow(fixture.reads, "read", 0, 0.85))},
+	{"slice-write", "overwrite from an ordinary Go slice", withFixture(sliceRow(fixture.writes, "write", 0, 0.85))},
+	{"misaligned-read", "read into a slice at an odd address", withFixture(sliceRow(fixture.reads, "read", 1, 0.75))},
+	{"misaligned-write", "overwrite from a slice at an odd address", withFixture(sliceRow(fixture.writes, "write", 1, 0.75))},
 	{"first-write", "write to a new file", withFixture(firstWriteRow)},
-	{"scattered-read", "4096 scattered reads of 64 KiB in one Submit", withFixture(scatteredRow)},
-	{"adjacent-read", "4096 adjacent reads of 16 KiB in one Submit", withFixture(adjacentRow(fixture.reads))},
-	{"adjacent-write", "4096 adjacent writes of 16 KiB in one Submit", withFixture(adjacentRow(fixture.writes))},
+	{"scattered-read", "4096 scattered reads of 64 KiB in one Submit", withFixture(scatteredRow(64*kib, speed.atLeast(0.9)))},
+	{"random-read", "4096 scattered reads of 4 KiB in one Submit", withFixture(scatteredRow(4*kib, speed.shown()))},
+	{"adjacent-read", "4096 adjacent reads of 16 KiB in one Submit", withFixture(adjacentRow(fixture.reads, "read"))},
+	{"adjacent-write", "4096 adjacent writes of 16 KiB in one Submit", withFixture(adjacentRow(fixture.writes, "write"))},
 	{"small-read", "blocking reads of 4 KiB, one at a time", withFixture(smallReadRow)},
 	{"busy-read", "read while every P computes", withFixture(busyRow)},
 	{"one-p-read", "read at GOMAXPROCS=1", withFixture(onePRow)},
@@ -44,13 +45,14 @@ func (f fixture) wholeFile(name string, move direction) side {
 func (f fixture) fioPeers(rw string) []side {
 	block := int(min(int64(f.engine.Config().BlockSize), f.size))
 	job := func(engine string, hugePages bool) side {
-		return f.fio(fioJob{engine: engine, rw: rw, block: block, bytes: f.size - f.size%int64(block), hugePages: hugePages})
+		return f.fio(fioJob{engine: engine, rw: rw, block: block, depth: f.depthFor(block), bytes: f.size - f.size%int64(block), hugePages: hugePages})
 	}
 	return []side{
 		job("io_uring", false).want(speed.atLeast(0.95), cpu.shown()),
 		// Small pages alone can halve fio's speed, so the target must hold with huge ones too.
 		job("io_uring", true).want(speed.atLeast(0.95), cpu.shown()),
 		job("libaio", false).want(speed.shown(), cpu.atMost(0.6)),
+		f.bestFio(fioJob{rw: rw, bytes: f.size, hugePages: true}, mib, 4*mib),
 	}
 }
 
@@ -79,13 +81,17 @@ func overwriteSyncRow(f fixture) ([]side, error) {
 }
 
 // sliceRow uses memory from the Go heap, shift bytes past its natural alignment.
-func sliceRow(move direction, shift int64, target float64) func(fixture) ([]side, error) {
+func sliceRow(move direction, rw string, shift int64, target float64) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
 		p := make([]byte, shift+f.size)[shift:]
-		return []side{
+		sides := []side{
 			f.countStaging(f.timed("slice", move(f, p, whole(p)))),
 			f.wholeFile("pinned", move).want(speed.atLeast(target)),
-		}, nil
+		}
+		if shift == 0 { // fio has no direct I/O on misaligned memory
+			sides = append(sides, f.bestFio(fioJob{rw: rw, bytes: f.size}, mib))
+		}
+		return sides, nil
 	}
 }
 
@@ -157,20 +163,25 @@ func (f fixture) scattered(b batch, l layout) batch {
 	return b
 }
 
-func scatteredRow(f fixture) ([]side, error) {
-	l := f.adjacent(64 * kib)
-	job := fioJob{engine: "io_uring", rw: "randread", block: l.piece, bytes: l.bytes(), hugePages: true}
-	return []side{
-		f.timed("nvmeaio", f.scattered(f.reads(f.pinned, l), l)),
-		f.fio(job).want(speed.atLeast(0.9), cpu.shown()),
-	}, nil
+func scatteredRow(piece int, target check) func(fixture) ([]side, error) {
+	return func(f fixture) ([]side, error) {
+		l := f.adjacent(piece)
+		job := fioJob{engine: "io_uring", rw: "randread", block: piece, depth: f.depthFor(piece), bytes: l.bytes(), hugePages: true}
+		return []side{
+			f.timed("nvmeaio", f.scattered(f.reads(f.pinned, l), l)),
+			f.fio(job).want(target),
+			f.bestFio(job, piece),
+		}, nil
+	}
 }
 
-func adjacentRow(move direction) func(fixture) ([]side, error) {
+func adjacentRow(move direction, rw string) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
+		l := f.adjacent(16 * kib)
 		return []side{
-			f.timed("small ops", move(f, f.pinned, f.adjacent(16*kib))),
+			f.timed("small ops", move(f, f.pinned, l)),
 			f.wholeFile("one large op", move).want(speed.atLeast(0.7)),
+			f.bestFio(fioJob{rw: rw, bytes: l.bytes(), hugePages: true}, l.piece),
 		}, nil
 	}
 }
@@ -203,7 +214,11 @@ func smallReadRow(f fixture) ([]side, error) {
 		return err
 	})
 	bare := oneByOne(func(p []byte, off int64) error { return pread(fd, p, off) })
-	return []side{f.timed("nvmeaio", ours), f.timed("direct pread", bare).want(latency.atMost(1.15))}, nil
+	return []side{
+		f.timed("nvmeaio", ours),
+		f.timed("direct pread", bare).want(latency.atMost(1.15)),
+		f.fio(fioJob{engine: "psync", rw: "randread", block: l.piece, depth: 1, bytes: l.bytes()}).want(speed.atLeast(1), cpu.atMost(1)),
+	}, nil
 }
 
 // during returns s with each sample taken under a condition, which start brings about and its result ends.

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,10 +13,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nvmeaio/nvmeaio/handle"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
 var fileRows = []row{
+	{"files-read", "the handle reads 4096 files of 64 KiB", withFixture(filePerTensorRow(false))},
+	{"files-write", "the handle overwrites 4096 files of 64 KiB", withFixture(filePerTensorRow(true))},
 	{"safetensors-load", "cold load of tensors of 4 MiB, data start not aligned", withFixture(loadRow)},
 	{"safetensors-save", "save of tensors of 4 MiB, with fsync", withFixture(saveRow)},
 	{"import-export", "peak resident memory for a model of 8 times the file's size", importExportRow},
@@ -38,6 +42,39 @@ func (r *rig) subfolder(times int) (string, error) {
 func (f fixture) namedFile(name string) (string, error) {
 	dir, err := f.subfolder(3)
 	return filepath.Join(dir, name), err
+}
+
+// filePerTensorRow uses the handle as DeepSpeed's swappers do, with the defaults of its constructor.
+func filePerTensorRow(write bool) func(fixture) ([]side, error) {
+	return func(f fixture) ([]side, error) {
+		dir, err := f.subfolder(2)
+		if err != nil {
+			return nil, err
+		}
+		h, err := handle.New(handle.Config{OverlapEvents: true})
+		if err != nil {
+			return nil, err
+		}
+		f.cleanup(h.Close)
+		l := f.adjacent(64 * kib)
+		paths := make([]string, len(l.offsets))
+		for i := range paths {
+			paths[i] = filepath.Join(dir, fmt.Sprint(i, ".tensor.swp"))
+		}
+		all := func(call func([]byte, string, int64) error) func() error {
+			return func() (err error) {
+				l.each(f.pinned, func(i int, piece []byte, _ int64) { err = cmp.Or(err, call(piece, paths[i], 0)) })
+				_, waitErr := h.Wait()
+				return errors.Join(err, waitErr)
+			}
+		}
+		ours, bare := batch{bytes: l.bytes(), ops: int64(len(paths)), do: all(h.AsyncPread)}, fixture.reads
+		if write {
+			ours.do, bare = all(h.AsyncPwrite), fixture.writes
+		}
+		ours.verify = func() error { return errors.Join(all(h.AsyncPwrite)(), f.verifyRead(f.pinned, l, all(h.AsyncPread))) }
+		return []side{f.timed("handle", ours), f.wholeFile("engine, one op", bare).want(speed.atLeast(0.4))}, nil
+	}
 }
 
 func (f fixture) modelLayout() layout { return f.adjacent(int(min(4*mib, f.size))) }
