@@ -147,7 +147,7 @@ type driver struct {
 
 func (d *driver) Open() error {
 	var ctx unsafe.Pointer
-	err := d.check(d.newContext, C.acl_create_context(d.newContext.Addr, &ctx, d.index))
+	err := d.check(d.newContext, C.acl_create_context(d.newContext.Addr, &ctx, d.index)) //nolint:gocritic // cgo's pointer check has 0 == 0
 	d.ctx = ctx
 	return err
 }
@@ -197,7 +197,7 @@ func (d *driver) Unregister(p []byte) error {
 
 func (d *driver) NewStream() (accel.Stream, error) {
 	var s unsafe.Pointer
-	err := d.check(d.newStream, C.acl_create_stream(d.newStream.Addr, &s))
+	err := d.check(d.newStream, C.acl_create_stream(d.newStream.Addr, &s)) //nolint:gocritic // cgo's pointer check has 0 == 0
 	return accel.Stream(s), err
 }
 

@@ -82,7 +82,7 @@ func (h *hcclAPI) rootInfo() ([]byte, error) {
 
 func (h *hcclAPI) join(root []byte, rank, ranks int) (commHandle, error) {
 	var comm unsafe.Pointer
-	if err := h.check(h.init, C.hccl_join(h.init.Addr, C.uint32_t(ranks), (*C.uint8_t)(&root[0]), C.uint32_t(rank), &comm)); err != nil {
+	if err := h.check(h.init, C.hccl_join(h.init.Addr, C.uint32_t(ranks), (*C.uint8_t)(&root[0]), C.uint32_t(rank), &comm)); err != nil { //nolint:gocritic // cgo's pointer check has 0 == 0
 		return nil, err
 	}
 	if comm == nil {

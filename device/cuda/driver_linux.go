@@ -61,7 +61,7 @@ func (a *api) check(f dl.Func, code C.int) error {
 	var name, text *C.char
 	if code == errStubLibrary { // which cannot even name its errors
 		err.Detail = "this is the toolkit's stub library, not a driver"
-	} else if C.cu_get_error_text(a.errorName.Addr, code, &name) == 0 && C.cu_get_error_text(a.errorText.Addr, code, &text) == 0 {
+	} else if C.cu_get_error_text(a.errorName.Addr, code, &name) == 0 && C.cu_get_error_text(a.errorText.Addr, code, &text) == 0 { //nolint:gocritic // cgo's pointer check has 0 == 0
 		err.Detail = fmt.Sprintf("%s (%s)", C.GoString(text), C.GoString(name))
 	}
 	return err
@@ -108,7 +108,7 @@ func (d *driver) Open() error {
 		return err
 	}
 	var ctx unsafe.Pointer
-	if err := d.check(d.retain, C.cu_ctx_retain(d.retain.Addr, &ctx, dev)); err != nil {
+	if err := d.check(d.retain, C.cu_ctx_retain(d.retain.Addr, &ctx, dev)); err != nil { //nolint:gocritic // cgo's pointer check has 0 == 0
 		return err
 	}
 	d.dev, d.ctx = dev, ctx
@@ -145,7 +145,7 @@ func (d *driver) Unregister(p []byte) error {
 
 func (d *driver) NewStream() (accel.Stream, error) {
 	var s unsafe.Pointer
-	err := d.check(d.newStream, C.cu_stream_create(d.newStream.Addr, &s, streamNonBlocking))
+	err := d.check(d.newStream, C.cu_stream_create(d.newStream.Addr, &s, streamNonBlocking)) //nolint:gocritic // cgo's pointer check has 0 == 0
 	return accel.Stream(s), err
 }
 

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -99,12 +100,13 @@ func (v Vendor[M, D]) endWaits(t *testing.T) {
 func (v Vendor[M, D]) closeUnderLoad(t *testing.T) {
 	double := v.Install(t, 1)
 	for range 10 {
-		d, before := v.open(t, 0), double.Count(v.Free)
+		d := v.open(t, 0)
+		var rounds atomic.Int32
 		var results []<-chan error
 		for range 6 {
 			p := testenv.Pinned(t, 8192)
 			results = append(results, vendortest.Start(func() error {
-				for {
+				for ; ; rounds.Add(1) {
 					m, err := d.Alloc(4096)
 					if err != nil {
 						return err
@@ -120,7 +122,7 @@ func (v Vendor[M, D]) closeUnderLoad(t *testing.T) {
 				}
 			}))
 		}
-		double.Await("some work", func() bool { return double.Count(v.Free) > before+6 })
+		double.Await("some work", func() bool { return rounds.Load() > 12 })
 		must(t, d.Close())
 		for _, result := range results {
 			if err := <-result; !errors.Is(err, fs.ErrClosed) {
