@@ -262,3 +262,53 @@ func TestFailedWriteChangesNothing(t *testing.T) {
 		t.Errorf("left %v", got)
 	}
 }
+
+func TestWriteLeavesOtherModelsAlone(t *testing.T) {
+	const index = "model.safetensors.index.json"
+	for name, c := range map[string]struct {
+		prepare   func() error // changes a folder with a model of three shards
+		path      string
+		shardSize int64
+		refused   bool
+	}{
+		"no index":            {func() error { return os.Remove(index) }, ".", 0, false},
+		"another index":       {func() error { return os.Rename(index, "base"+index) }, ".", 2, false},
+		"same stem":           {func() error { return nil }, "model.index.json", 0, false},
+		"behind a single one": {output("model.safetensors", 0, 's').Write, ".", 0, false},
+		"same shard names":    {func() error { return os.Rename(index, "base"+index) }, ".", 1, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			check(t, output(".", 1, 'o').Write())
+			check(t, c.prepare())
+			before := listing(t, ".")
+			err := output(c.path, c.shardSize, 'n').Write()
+			after := listing(t, ".")
+			if !c.refused {
+				check(t, err)
+				if got := contents(t, c.path); got != "nnn" {
+					t.Errorf("the new model is %q", got)
+				}
+			} else if !errors.Is(err, fs.ErrExist) || !slices.Equal(before, after) {
+				t.Errorf("got %v, and %v", err, after)
+			}
+			for _, name := range before {
+				if !slices.Contains(after, name) || numberedShard.MatchString(name) && contents(t, name) != "o" {
+					t.Errorf("%s is lost", name)
+				}
+			}
+		})
+	}
+}
+
+func TestWriteToAFolderDoesNotFollowItsLinks(t *testing.T) {
+	for _, target := range []string{"../blob", "model-00001-of-00001.safetensors"} {
+		t.Chdir(t.TempDir())
+		check(t, os.Mkdir("m", 0o700))
+		check(t, errors.Join(output("m/"+target, 0, 'o').Write(), os.Symlink(target, "m/model.safetensors")))
+		check(t, output("m", 0, 'n').Write())
+		if model, linked := contents(t, "m"), contents(t, "m/"+target); model != "nnn" || linked != "ooo" {
+			t.Errorf("the model is %q, and %s is %q", model, target, linked)
+		}
+	}
+}
