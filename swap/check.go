@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/storefile"
@@ -64,7 +63,7 @@ func (s *Store) Check(ctx context.Context, progress Progress) error {
 // storedEntries returns each current or committed entry once, in file order.
 // It needs the store's mutex.
 func (s *Store) storedEntries() []*entry {
-	entries := slices.AppendSeq(make([]*entry, 0, len(s.tensors)), maps.Values(s.tensors))
+	entries := slices.Clone(s.current)
 	for _, e := range s.committed.entries {
 		if s.tensors[e.Name] != e {
 			entries = append(entries, e)

@@ -80,7 +80,7 @@ func (s *Store) capture() (*commit, error) {
 		return nil, err
 	}
 	c := &commit{entries: make([]*entry, 0, len(s.tensors)), metadata: maps.Clone(s.metadata), changes: s.changes, indexSize: s.sizes.index}
-	for _, e := range s.tensors {
+	for _, e := range s.current {
 		if !e.scratch {
 			e.refs++
 			c.entries = append(c.entries, e)
@@ -219,9 +219,10 @@ func (s *Store) Rollback() (err error) {
 
 // restore makes the last commit the current state.
 func (s *Store) restore() {
-	for _, e := range s.tensors {
+	for _, e := range s.current {
 		s.unref(e)
 	}
+	s.current = make([]*entry, 0, len(s.committed.entries))
 	s.tensors, s.metadata = make(map[string]*entry, len(s.committed.entries)), make(map[string]string)
 	s.sizes, s.incomplete, s.metadataCopy = sizes{index: storefile.EmptyIndexSize}, false, nil
 	for _, e := range s.committed.entries {

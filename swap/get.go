@@ -181,7 +181,7 @@ func (s *Store) snapshot(ctx context.Context, names []string) (*snapshot, error)
 			if s.incomplete {
 				return ErrIncompleteSweep
 			}
-			for _, e := range s.tensors {
+			for _, e := range s.current {
 				if !e.scratch {
 					v.entries = append(v.entries, e)
 				}

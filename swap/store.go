@@ -43,6 +43,7 @@ type Store struct {
 	calls        int       // unfinished calls, which Close waits for
 	idle         sync.Cond // signalled when calls drops to zero
 	tensors      map[string]*entry
+	current      []*entry // the same, roughly by age: at a million, a walk in the map's order misses every cache
 	metadata     map[string]string
 	metadataCopy map[string]string // for snapshots; nil after a change
 	sizes        sizes
@@ -70,6 +71,7 @@ type entry struct {
 	// Guarded by the store's mutex. Chunks change only while no one else looks.
 	refs     int
 	readers  int   // the references that belong to calls
+	place    int   // in Store.current, while it is there
 	unusable error // why the current value cannot be read
 }
 
@@ -115,11 +117,16 @@ func (s *Store) set(name string, e *entry) {
 		s.changes++
 	}
 	s.sizes.index += e.indexSize() - old.indexSize()
+	if old != nil {
+		last := len(s.current) - 1
+		s.current[old.place], s.current[last].place = s.current[last], old.place
+		s.current[last], s.current = nil, s.current[:last]
+	}
 	if e == nil {
 		delete(s.tensors, name)
 	} else {
 		e.refs++
-		s.tensors[name] = e
+		s.tensors[name], e.place, s.current = e, len(s.current), append(s.current, e)
 		s.sizes.tensors += e.Size
 	}
 	if old != nil {
@@ -278,7 +285,7 @@ func (s *Store) Close() error {
 	if s.uncommitted() {
 		err = errors.Join(ErrUncommitted, err)
 	}
-	s.tensors, s.metadata, s.committed.entries = nil, nil, nil
+	s.tensors, s.current, s.metadata, s.committed.entries = nil, nil, nil, nil
 	s.mu.Unlock()
 
 	s.pools.close()
