@@ -10,6 +10,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/ascend"
 	"github.com/nvmeaio/nvmeaio/device/cuda"
+	"github.com/nvmeaio/nvmeaio/handle"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -26,9 +27,9 @@ func allocWindow(name string, n int64) (window, error) {
 	index, err := strconv.ParseUint(number, 10, 31)
 	switch {
 	case err == nil && kind == "ascend":
-		return openRemoteWindow(ascend.Probe, ascend.Open, kind, int(index), n)
+		return openDeviceWindow(ascend.Probe, ascend.Open, kind, int(index), n)
 	case err == nil && kind == "cuda":
-		return openRemoteWindow(cuda.Probe, cuda.Open, kind, int(index), n)
+		return openDeviceWindow(cuda.Probe, cuda.Open, kind, int(index), n)
 	}
 	return nil, fmt.Errorf("device %q is not of the form ascend:N or cuda:N", name)
 }
@@ -57,14 +58,14 @@ type allocator[M device.Memory] interface {
 	Alloc(size int64) (M, error)
 }
 
-// A remoteWindow lies in the memory of a device.
-type remoteWindow struct {
+// A deviceWindow lies in the memory of a device.
+type deviceWindow struct {
 	name, library string
 	device        accelerator
 	memory        device.Memory
 }
 
-func openRemoteWindow[M device.Memory, D allocator[M]](probe func() (device.Runtime, error), open func(int) (D, error), kind string, index int, n int64) (window, error) {
+func openDeviceWindow[M device.Memory, D allocator[M]](probe func() (device.Runtime, error), open func(int) (D, error), kind string, index int, n int64) (window, error) {
 	runtime, err := probe()
 	if err != nil {
 		return nil, err
@@ -77,31 +78,36 @@ func openRemoteWindow[M device.Memory, D allocator[M]](probe func() (device.Runt
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	return remoteWindow{name: fmt.Sprintf("%s:%d", kind, index), library: runtime.Library, device: d, memory: m}, nil
+	return deviceWindow{name: fmt.Sprintf("%s:%d", kind, index), library: runtime.Library, device: d, memory: m}, nil
 }
 
-func (w remoteWindow) size() int64  { return w.memory.Size() }
-func (w remoteWindow) close() error { return w.device.Close() }
+func (w deviceWindow) close() error { return w.device.Close() }
 
-func (w remoteWindow) write(f *aio.File, data pattern, off, n int64) (*aio.Op, error) {
-	m := device.Section(w.memory, 0, n)
-	return aio.NewDeviceWrite(f, m, off), data.fillDevice(m, off)
+func (w deviceWindow) of(p piece) device.Memory { return device.Section(w.memory, p.at, p.n) }
+
+func (w deviceWindow) fill(data pattern, p piece) error   { return data.fillDevice(w.of(p), p.off) }
+func (w deviceWindow) wipe(p piece) error                 { return spoil(w.of(p)) }
+func (w deviceWindow) verify(data pattern, p piece) error { return data.verifyDevice(w.of(p), p.off) }
+
+func (w deviceWindow) op(f *aio.File, p piece) *aio.Op {
+	if p.write {
+		return aio.NewDeviceWrite(f, w.of(p), p.off)
+	}
+	return aio.NewDeviceRead(f, w.of(p), p.off)
 }
 
-func (w remoteWindow) read(f *aio.File, off, n int64) (*aio.Op, error) {
-	m := device.Section(w.memory, 0, n)
-	return aio.NewDeviceRead(f, m, off), spoil(m)
+func (w deviceWindow) transfer(h *handle.Handle, write bool, path string, n int64) error {
+	move := h.PreadDevice
+	if write {
+		move = h.PwriteDevice
+	}
+	_, err := move(w.of(piece{n: n}), path, 0, handle.Options{})
+	return err
 }
 
-func (w remoteWindow) verify(data pattern, off, n int64) error {
-	return data.verifyDevice(device.Section(w.memory, 0, n), off)
-}
-
-func (w remoteWindow) setup(dir folder, n int64, engine *aio.Engine, file *aio.File) Setup {
-	s := newSetup(dir, n, engine, file, nil)
+func (w deviceWindow) describe(s *Setup) {
 	s.Device, s.DeviceLibrary = w.name, w.library
 	if err := w.device.RegisterErr(); err != nil {
 		s.Notes = append(s.Notes, "the staging memory is not registered with the device: "+err.Error())
 	}
-	return s
 }

@@ -14,7 +14,8 @@ import (
 type folder struct {
 	path       string
 	filesystem string
-	free       int64 // math.MaxInt64 where the filesystem has no size
+	volume     uint64 // tells one mounted filesystem from another
+	free       int64  // math.MaxInt64 where the filesystem has no size
 }
 
 // openFolder looks at path; "" is the current folder.
@@ -30,9 +31,29 @@ func openFolder(path string) (folder, error) {
 	if !info.IsDir() {
 		return folder{}, fmt.Errorf("%s is not a folder", abs)
 	}
-	d := folder{path: abs}
+	d := folder{path: abs, volume: volumeOf(info)}
 	d.filesystem, d.free, err = statFilesystem(abs)
 	return d, err
+}
+
+// openFolders looks at folders that are each to hold the given number of files of n bytes.
+// Those on one filesystem share its free space.
+func openFolders(paths []string, files int, n int64) ([]folder, error) {
+	dirs, needed := make([]folder, len(paths)), map[uint64]int{}
+	for i, path := range paths {
+		dir, err := openFolder(path)
+		if err != nil {
+			return nil, err
+		}
+		dirs[i] = dir
+		needed[dir.volume] += files
+	}
+	for _, dir := range dirs {
+		if err := dir.require(needed[dir.volume], n); err != nil {
+			return nil, fmt.Errorf("%w; lower --io_size", err)
+		}
+	}
+	return dirs, nil
 }
 
 // require refuses work that needs the given number of files of n bytes and would not fit.

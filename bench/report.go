@@ -34,9 +34,13 @@ type Setup struct {
 }
 
 // newSetup is called after some I/O, which is when an engine learns what it cannot have.
-// buffer is nil for a run on a device.
 func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *pinmem.Buffer) Setup {
-	config, status, mode := engine.Config(), engine.Status(), file.Mode()
+	s := setupOf(dir, n, engine.Config(), engine.Status(), file.Mode())
+	hostWindow{buffer: buffer}.describe(&s)
+	return s
+}
+
+func setupOf(dir folder, n int64, config aio.Config, status aio.Status, mode aio.Mode) Setup {
 	s := Setup{
 		Folder: dir.path, Filesystem: dir.filesystem, Size: n,
 		Backend: status.Backend, Direct: mode.Direct,
@@ -50,43 +54,64 @@ func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *p
 	}
 	note(status.Backend != aio.IOURing, "io_uring is not in use", status.BackendReason)
 	note(!mode.Direct, "I/O is buffered", mode.Reason)
-	note(buffer != nil && !buffer.Locked(), "the buffer is not locked in memory", fmt.Sprint(pinmem.ReadStats().LockErr))
 	note(status.Backend == aio.IOURing, "the buffer is not registered with the ring", status.UnregisteredReason)
 	note(dir.filesystem == "tmpfs" || dir.filesystem == "ramfs", "no disk was measured", dir.filesystem+" keeps its files in memory")
 	return s
 }
 
-func (s Setup) describe(b *strings.Builder) {
-	mode := "buffered"
-	if s.Direct {
-		mode = "direct"
+func (s Setup) describe(b *strings.Builder) { describeAll(b, []Setup{s}) }
+
+// describeAll says once what several setups have in common.
+func describeAll(b *strings.Builder, setups []Setup) {
+	said := map[string]bool{}
+	say := func(label, format string, args ...any) {
+		if line := fmt.Sprintf("%-8s %s\n", label, fmt.Sprintf(format, args...)); !said[line] {
+			said[line] = true
+			b.WriteString(line)
+		}
 	}
-	fmt.Fprintf(b, "backend  %s, %s I/O\n", s.Backend, mode)
-	fmt.Fprintf(b, "folder   %s (%s)\n", s.Folder, s.Filesystem)
-	if s.Device != "" {
-		fmt.Fprintf(b, "device   %s through %s\n", s.Device, s.DeviceLibrary)
+	for _, s := range setups {
+		mode := "buffered"
+		if s.Direct {
+			mode = "direct"
+		}
+		say("backend", "%s, %s I/O", s.Backend, mode)
 	}
-	fmt.Fprintf(b, "work     %s in blocks of %s, queue depth %d, parallelism %d",
-		size.Format(s.Size), size.Format(int64(s.BlockSize)), s.QueueDepth, s.Parallelism)
-	if s.SingleSubmit {
-		b.WriteString(", single submit")
+	for _, s := range setups {
+		say("folder", "%s (%s)", s.Folder, s.Filesystem)
+		if s.Device != "" {
+			say("device", "%s through %s", s.Device, s.DeviceLibrary)
+		}
 	}
-	if !s.OverlapEvents {
-		b.WriteString(", no overlap")
-	}
-	b.WriteString("\n")
-	for _, note := range s.Notes {
-		fmt.Fprintf(b, "note     %s\n", note)
+	for _, s := range setups {
+		say("work", "%s in %v", size.Format(s.Size), Setting{s.SingleSubmit, s.OverlapEvents, s.Parallelism, s.QueueDepth, s.BlockSize})
+		for _, note := range s.Notes {
+			say("note", "%s", note)
+		}
 	}
 }
 
 // A Report is the result of [Run].
 type Report struct {
+	// Setup is that of the first folder. Direct is true only if it is in all, and Notes has the notes of all.
 	Setup
-	Loops    int       `json:"loops"`
-	Verified bool      `json:"verified"` // every byte read back as it was written
-	Write    Direction `json:"write"`
-	Read     Direction `json:"read"`
+	Pattern Pattern `json:"pattern"`
+	// ReadPercent is the share of reads in a mixed run, and otherwise 0.
+	ReadPercent int       `json:"read_percent,omitempty"`
+	Loops       int       `json:"loops"`
+	Verified    bool      `json:"verified"` // every byte read back as it was written
+	Write       Direction `json:"write"`
+	Read        Direction `json:"read"`
+	// Folders has each folder's part in a run on several, where Write and Read are the totals.
+	Folders []FolderReport `json:"folders,omitempty"`
+}
+
+// A FolderReport is one folder's part in a [Report]. Its times end when its own
+// ops do, and its CPU time per GiB is the run's.
+type FolderReport struct {
+	Setup
+	Write Direction `json:"write"`
+	Read  Direction `json:"read"`
 }
 
 // A Direction sums up the timed reads, or the timed writes.
@@ -104,19 +129,38 @@ type Direction struct {
 // String returns the report as a table for people.
 func (r *Report) String() string {
 	var b strings.Builder
-	r.describe(&b)
+	var setups []Setup
+	if len(r.Folders) == 0 {
+		setups = []Setup{r.Setup}
+	}
+	lines := [][]string{{"", "GiB/s", "IOPS", "p50 latency", "p99 latency", "CPU s/GiB"}, r.Write.cells("write")}
+	reads := [][]string{r.Read.cells("read")}
+	for _, f := range r.Folders {
+		setups = append(setups, f.Setup)
+		lines, reads = append(lines, f.Write.cells("  "+f.Folder)), append(reads, f.Read.cells("  "+f.Folder))
+	}
+	describeAll(&b, setups)
+	if r.ReadPercent > 0 {
+		fmt.Fprintf(&b, "pattern  %s, %d%% reads mixed with writes\n", r.Pattern, r.ReadPercent)
+	} else if r.Pattern == Random {
+		fmt.Fprintf(&b, "pattern  %s\n", r.Pattern)
+	}
 	b.WriteString("\n")
-	table(&b, [][]string{
-		{"", "GiB/s", "IOPS", "p50 latency", "p99 latency", "CPU s/GiB"},
-		r.Write.cells("write"),
-		r.Read.cells("read"),
-	})
+	table(&b, append(lines, reads...))
 	if r.Verified {
-		fmt.Fprintf(&b, "\nverified %s in %s\n", size.Format(r.Read.Bytes), plural(r.Loops, "loop"))
+		fmt.Fprintf(&b, "\nverified %s in %s\n", size.Format(r.checked()), plural(r.Loops, "loop"))
 	} else {
 		fmt.Fprintf(&b, "\nNOT VERIFIED: loop %d read back wrong data\n", r.Loops)
 	}
 	return b.String()
+}
+
+// checked is the bytes that were read and verified. A mixed run reads its writes back outside the timed work.
+func (r *Report) checked() int64 {
+	if r.ReadPercent > 0 {
+		return r.Read.Bytes + r.Write.Bytes
+	}
+	return r.Read.Bytes
 }
 
 func (d Direction) cells(name string) []string {

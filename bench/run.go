@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
@@ -23,15 +22,25 @@ const (
 	probeSize = 16 * mib
 )
 
-// Options configure [Run]. The zero value measures the current folder within about 15 seconds.
+// Options configure [Run]. Errors name them by aiobench's flags.
+// The zero value measures the current folder within about 15 seconds.
 type Options struct {
 	// Folder holds the temporary file. "" is the current folder.
 	Folder string
-	// Size is the file's length in bytes. 0 is 1 GiB, or less on a slow disk.
+	// MoreFolders are measured at the same time as Folder, each with a file, an engine and a buffer of its own.
+	MoreFolders []string
+	// Size is each file's length in bytes. 0 is 1 GiB, or less on a slow disk.
 	Size int64
 	// Loops is how often the file is written and read back, after one untimed write.
-	// 0 is as often as fits into the time, at most 10.
+	// 0 is as often as fits into Time, or without that into 13 seconds and at most 10.
 	Loops int
+	// Time, if set, ends the run with the loop in which it has passed, or after Loops if that is sooner.
+	Time time.Duration
+	// Pattern is the order of the blocks. "" is Sequential.
+	Pattern Pattern
+	// ReadPercent, from 1 to 99, mixes the directions: a loop reads that share of the
+	// blocks while it writes the others. 0 writes all of them and then reads all.
+	ReadPercent int
 	// Device is "ascend:N" or "cuda:N" to write from and read into that device's
 	// memory, through the copy hook. "" is pinned host memory.
 	Device string
@@ -44,121 +53,121 @@ type Options struct {
 
 // Run writes a temporary file through the engine, reads it back and checks every byte.
 // If a byte is wrong, it returns both the report so far and an error that matches [ErrMismatch].
-func Run(ctx context.Context, opts Options) (*Report, error) {
-	if opts.Size < 0 || opts.Loops < 0 {
-		return nil, fmt.Errorf("size %d and loops %d must not be negative", opts.Size, opts.Loops)
+func Run(ctx context.Context, opts Options) (report *Report, err error) {
+	if err := opts.check(); err != nil {
+		return nil, err
 	}
-	dir, err := openFolder(opts.Folder)
+	r := &runner{opts: opts, size: cmp.Or(opts.Size, defaultSize), start: time.Now(), total: tallies{mixed: opts.ReadPercent > 0}}
+	dirs, err := openFolders(append([]string{opts.Folder}, opts.MoreFolders...), 1, r.size)
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{opts: opts, size: cmp.Or(opts.Size, defaultSize), start: time.Now()}
-	if err := dir.require(1, r.size); err != nil {
-		return nil, err
+	// The windows share what one folder would have.
+	most := int64(maxWindow)
+	if opts.Device == "" {
+		most = min(most, availableMemory()/2)
 	}
-
-	config := opts.Engine
-	config.OnRequest = r.observe
-	engine, err := aio.New(config)
-	if err != nil {
-		return nil, err
-	}
-	defer engine.Close()
-	if r.raw, err = dir.create(); err != nil {
-		return nil, err
-	}
-	defer r.raw.Close()
-	if r.file, err = engine.NewFile(r.raw); err != nil {
-		return nil, err
-	}
-	defer r.file.Close()
-	if r.window, err = openWindow(opts.Device, r.size); err != nil {
-		return nil, err
-	}
-	r.engine = engine
-
-	var report *Report
-	if err = r.measure(ctx); err == nil || errors.Is(err, ErrMismatch) {
-		report = &Report{
-			Setup:    r.window.setup(dir, r.size, engine, r.file),
-			Loops:    r.loops,
-			Verified: err == nil,
-			Write:    r.writes.result(),
-			Read:     r.reads.result(),
+	r.window = min(r.size, max(most/int64(len(dirs))/mib, 1)*mib)
+	for _, dir := range dirs {
+		d := &disk{dir: dir, own: tallies{mixed: r.total.mixed}}
+		defer func() { err = errors.Join(err, d.close()) }()
+		if err := d.open(opts, r.window); err != nil {
+			return nil, err
 		}
+		r.disks = append(r.disks, d)
 	}
-	return report, errors.Join(err, r.window.close())
+	if err = r.measure(ctx); err == nil || errors.Is(err, ErrMismatch) {
+		report = r.report(err == nil)
+	}
+	return report, err
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Size < 0 || o.Time < 0:
+		return fmt.Errorf("--io_size %d and --time %v must not be negative", o.Size, o.Time)
+	case o.Pattern != "" && o.Pattern != Sequential && o.Pattern != Random:
+		return fmt.Errorf("--pattern is %q; want %s or %s", o.Pattern, Sequential, Random)
+	}
+	return cmp.Or(
+		checkCount("--loops", o.Loops, maxLoops),
+		checkCount("--read_percent", o.ReadPercent, 99),
+		checkQueues(o.Engine, 1+len(o.MoreFolders)),
+	)
 }
 
 // A runner is the state of one Run.
 type runner struct {
-	opts   Options
-	size   int64
-	start  time.Time
-	engine *aio.Engine
-	raw    *os.File
-	file   *aio.File
-	window window
+	opts         Options
+	size, window int64
+	start        time.Time
+	disks        []*disk
 
-	loops         int     // timed loops begun
-	moved         float64 // bytes, for the progress
-	reads, writes tally
-	timing        atomic.Pointer[tally] // takes the requests in flight
-}
-
-// A tally adds up one direction.
-type tally struct {
-	sample
-	latency histogram
-}
-
-func (t *tally) result() Direction {
-	return Direction{
-		Bytes:            t.bytes,
-		Seconds:          t.elapsed.Seconds(),
-		BytesPerSecond:   t.bytesPerSecond(),
-		IOPS:             quotient(float64(t.latency.count()), t.elapsed.Seconds()),
-		LatencyP50:       t.latency.quantile(0.5),
-		LatencyP99:       t.latency.quantile(0.99),
-		CPUSecondsPerGiB: t.cpuPerGiB(),
-	}
-}
-
-func (r *runner) observe(write bool, bytes int, latency time.Duration) {
-	if t := r.timing.Load(); t != nil {
-		t.latency.add(latency)
-	}
-	if r.opts.Engine.OnRequest != nil {
-		r.opts.Engine.OnRequest(write, bytes, latency)
-	}
+	loops int     // timed loops begun
+	moved float64 // bytes of one file, for the progress
+	total tallies
 }
 
 func (r *runner) measure(ctx context.Context) error {
 	if r.opts.Size == 0 {
-		var probe tally
-		if err := r.write(ctx, "warming up", newPattern(), probeSize, &probe); err != nil {
+		probe, began := workload{size: probeSize, block: r.window, fresh: newPattern()}, time.Now()
+		if err := r.pass(ctx, "warming up", probe.writes(), false); err != nil {
 			return err
 		}
-		r.size = sizeForSpeed(probe.bytesPerSecond())
+		r.size = sizeForSpeed(quotient(probeSize, time.Since(began).Seconds()))
 	}
-	// The first write allocates the file's blocks, so every timed one is an overwrite.
-	if err := r.write(ctx, "warming up", newPattern(), r.size, new(tally)); err != nil {
+	whole := workload{size: r.size, block: r.window, fresh: newPattern()}
+	work, err := r.cut(whole)
+	if err != nil {
 		return err
 	}
-	for r.loops < cmp.Or(r.opts.Loops, autoLoops) {
+	// The first write allocates the file's blocks, so every timed one is an overwrite.
+	if err := r.pass(ctx, "warming up", whole.writes(), false); err != nil {
+		return err
+	}
+	work.kept = whole.fresh
+	for last := time.Duration(0); r.loops == 0 || !r.done(last); {
 		r.loops++
-		began, data := time.Now(), newPattern()
-		if err := r.write(ctx, "writing", data, r.size, &r.writes); err != nil {
+		began := time.Now()
+		if err := r.loop(ctx, work); err != nil {
 			return err
 		}
-		if err := r.readBack(ctx, data); err != nil {
-			return err
-		}
-		if r.opts.Loops == 0 && time.Since(r.start)+time.Since(began) > autoTime {
-			break
-		}
+		last = time.Since(began)
 	}
 	return nil
+}
+
+// cut divides the file into single blocks where the pattern needs that.
+func (r *runner) cut(w workload) (workload, error) {
+	w.random = r.opts.Pattern == Random
+	if !w.random && r.opts.ReadPercent == 0 {
+		return w, nil
+	}
+	w.block = min(int64(roundToBlock(r.disks[0].engine.Config().BlockSize)), r.window)
+	if r.opts.ReadPercent > 0 && !w.mix(r.opts.ReadPercent) {
+		return w, errors.New("--read_percent needs an --io_size of at least two blocks")
+	}
+	return w, nil
+}
+
+func (r *runner) loop(ctx context.Context, work workload) error {
+	work.fresh = newPattern()
+	first, second, mixed := "writing", "reading", r.opts.ReadPercent > 0
+	if mixed {
+		first, second = "reading and writing", "verifying"
+	}
+	if err := r.pass(ctx, first, work.writes(), true); err != nil {
+		return err
+	}
+	return r.pass(ctx, second, work.readBack(), !mixed)
+}
+
+// done reports whether the run is over, given how long its last loop took.
+func (r *runner) done(last time.Duration) bool {
+	if r.opts.Loops == 0 && r.opts.Time == 0 {
+		return r.loops == autoLoops || time.Since(r.start)+last > autoTime
+	}
+	return r.loops == r.opts.Loops || r.opts.Time > 0 && time.Since(r.start) >= r.opts.Time
 }
 
 // sizeForSpeed halves the default size until a disk of that speed writes it in autoPass.
@@ -170,62 +179,86 @@ func sizeForSpeed(bytesPerSecond float64) int64 {
 	return n
 }
 
-// write sets the file's first n bytes to data.
-func (r *runner) write(ctx context.Context, step string, data pattern, n int64, t *tally) error {
-	for off := int64(0); off < n; off += r.window.size() {
+// pass moves the pieces of a walk on all disks at once, a window at a time, and verifies those that it reads.
+func (r *runner) pass(ctx context.Context, step string, w walk, timed bool) error {
+	total := &r.total
+	if !timed {
+		total = nil
+	}
+	for pieces, last := range w.batches(r.window) {
 		r.progress(step)
-		piece := min(r.window.size(), n-off)
-		op, err := r.window.write(r.file, data, off, piece)
-		if err != nil {
+		var reads, writes int64
+		for _, p := range pieces {
+			if p.write {
+				writes += p.n
+			} else {
+				reads += p.n
+			}
+		}
+		r.moved += float64(reads + writes)
+
+		if err := r.eachDisk(func(d *disk) error { return d.prepare(w, pieces) }); err != nil {
 			return err
 		}
-		if err := r.do(ctx, op, piece, t); err != nil {
+		var spent sample
+		if err := spent.time(func() error {
+			return r.eachDisk(func(d *disk) error { return d.move(ctx, total, reads, writes, last && w.writing) })
+		}); err != nil {
+			return err
+		}
+		if timed {
+			total.add(spent, reads*int64(len(r.disks)), writes*int64(len(r.disks)))
+		}
+		if err := r.eachDisk(func(d *disk) error { return d.verify(w, pieces) }); err != nil {
 			return err
 		}
 	}
-	if r.file.Mode().Direct {
-		return nil
-	}
-	// Without these two, buffered I/O would show the speed of the page cache.
-	if err := t.time(r.file.Sync); err != nil {
+	return r.eachDisk((*disk).forget)
+}
+
+func (r *runner) eachDisk(do func(*disk) error) error {
+	return together(len(r.disks), func(i int) error {
+		err := do(r.disks[i])
+		if err != nil && len(r.disks) > 1 {
+			return fmt.Errorf("in %s: %w", r.disks[i].dir.path, err)
+		}
 		return err
-	}
-	return dropCache(r.raw)
-}
-
-func (r *runner) readBack(ctx context.Context, data pattern) error {
-	for off := int64(0); off < r.size; off += r.window.size() {
-		r.progress("reading")
-		piece := min(r.window.size(), r.size-off)
-		op, err := r.window.read(r.file, off, piece)
-		if err != nil {
-			return err
-		}
-		if err := r.do(ctx, op, piece, &r.reads); err != nil {
-			return err
-		}
-		if err := r.window.verify(data, off, piece); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// do runs an op of n bytes and charges it to t.
-func (r *runner) do(ctx context.Context, op *aio.Op, n int64, t *tally) error {
-	r.timing.Store(t)
-	t.bytes += n
-	r.moved += float64(n)
-	return t.time(func() error { return r.engine.Do(ctx, op) })
+	})
 }
 
 func (r *runner) progress(step string) {
 	if r.opts.Progress == nil {
 		return
 	}
-	done := r.moved / (float64(r.size) * (1 + 2*float64(cmp.Or(r.opts.Loops, autoLoops))))
-	if r.opts.Loops == 0 {
-		done = max(done, time.Since(r.start).Seconds()/autoTime.Seconds())
+	loops, limit := r.opts.Loops, r.opts.Time
+	if loops == 0 && limit == 0 {
+		loops, limit = autoLoops, autoTime
 	}
-	r.opts.Progress(step, min(done, 1))
+	var done float64
+	if loops > 0 {
+		done = r.moved / (float64(r.size) * (1 + (2-float64(r.opts.ReadPercent)/100)*float64(loops)))
+	}
+	r.opts.Progress(step, min(max(done, quotient(time.Since(r.start).Seconds(), limit.Seconds())), 1))
+}
+
+func (r *runner) report(verified bool) *Report {
+	report := &Report{
+		Setup: r.disks[0].setup(r.size), Pattern: cmp.Or(r.opts.Pattern, Sequential), ReadPercent: r.opts.ReadPercent,
+		Loops: r.loops, Verified: verified, Write: r.total.writes.result(), Read: r.total.reads.result(),
+	}
+	if len(r.disks) == 1 {
+		return report
+	}
+	for _, d := range r.disks {
+		f := FolderReport{d.setup(r.size), d.own.writes.result(), d.own.reads.result()}
+		f.Write.CPUSecondsPerGiB, f.Read.CPUSecondsPerGiB = report.Write.CPUSecondsPerGiB, report.Read.CPUSecondsPerGiB
+		report.Folders = append(report.Folders, f)
+		report.Direct = report.Direct && f.Direct
+		for _, note := range f.Notes {
+			if !slices.Contains(report.Notes, note) {
+				report.Notes = append(report.Notes, note)
+			}
+		}
+	}
+	return report
 }

@@ -118,20 +118,24 @@ func TestRunCatchesAWrongByte(t *testing.T) {
 
 func TestRunInSeveralWindows(t *testing.T) {
 	dir := tidyFolder(t)
-	g := testRig(t, dir)
-	f, err := newFixture(g)
-	if err != nil {
+	r := &runner{size: 3*mib + 5, window: mib, disks: []*disk{{dir: folder{path: dir}}}}
+	defer func() {
+		if err := r.disks[0].close(); err != nil {
+			t.Error(err)
+		}
+	}()
+	if err := r.disks[0].open(r.opts, r.window); err != nil {
 		t.Fatal(err)
 	}
-	r := &runner{opts: Options{Size: 1, Loops: 1}, size: 3*mib + 5, engine: f.engine, raw: f.raw, file: f.file, window: hostWindow{bytes: f.pinned[:mib]}}
-	if err := r.write(t.Context(), "", 7, r.size, &r.writes); err != nil {
+	work := workload{size: r.size, block: r.window, fresh: 7}
+	if err := r.pass(t.Context(), "", work.writes(), true); err != nil {
 		t.Fatal(err)
 	}
-	if err := r.readBack(t.Context(), 7); err != nil || r.reads.bytes != r.size {
-		t.Fatalf("read %d bytes of %d: %v", r.reads.bytes, r.size, err)
+	if err := r.pass(t.Context(), "", work.readBack(), true); err != nil || r.total.reads.bytes != r.size {
+		t.Fatalf("read %d bytes of %d: %v", r.total.reads.bytes, r.size, err)
 	}
 	flip(t, dir, r.size-1)
-	if err := r.readBack(t.Context(), 7); !errors.Is(err, ErrMismatch) {
+	if err := r.pass(t.Context(), "", work.readBack(), true); !errors.Is(err, ErrMismatch) {
 		t.Errorf("a wrong last byte gives %v", err)
 	}
 }
@@ -139,7 +143,7 @@ func TestRunInSeveralWindows(t *testing.T) {
 func TestRunStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	r, err := Run(ctx, Options{Folder: tidyFolder(t), Size: mib, Loops: math.MaxInt, Progress: func(step string, _ float64) {
+	r, err := Run(ctx, Options{Folder: tidyFolder(t), Size: mib, Loops: maxLoops, Progress: func(step string, _ float64) {
 		if step == "reading" {
 			cancel()
 		}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +35,13 @@ func statFilesystem(path string) (name string, free int64, err error) {
 		name = fmt.Sprintf("filesystem %#x", fs.Type)
 	}
 	return name, free, nil
+}
+
+func volumeOf(info os.FileInfo) uint64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return stat.Dev
+	}
+	return 0
 }
 
 // mountType asks the mount table, since statfs cannot tell ext2, ext3 and ext4 apart, nor one FUSE from another.

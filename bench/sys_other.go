@@ -14,6 +14,7 @@ import (
 var errNotLinux = fmt.Errorf("the benchmarks need Linux: %w", errors.ErrUnsupported)
 
 func statFilesystem(string) (string, int64, error) { return "", 0, errNotLinux }
+func volumeOf(os.FileInfo) uint64                  { return 0 }
 func cpuTime() time.Duration                       { return 0 }
 func availableMemory() int64                       { return 0 }
 func dropCache(*os.File) error                     { return errNotLinux }

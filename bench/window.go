@@ -10,7 +10,6 @@ import (
 
 // A window is the memory through which a file moves, on the host or on a device.
 type window interface {
-	size() int64
 	fill(data pattern, p piece) error
 	// wipe comes before a read, as the memory may still hold the right answer.
 	wipe(p piece) error
@@ -34,7 +33,6 @@ type hostWindow struct {
 	bytes  []byte
 }
 
-func (w hostWindow) size() int64       { return int64(len(w.bytes)) }
 func (w hostWindow) close() error      { return w.buffer.Free() }
 func (w hostWindow) of(p piece) []byte { return w.bytes[p.at : p.at+p.n] }
 

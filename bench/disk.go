@@ -1,0 +1,162 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+)
+
+// A disk is one folder of a Run. It has its own engine, since a shared queue would serve the files in turn.
+type disk struct {
+	dir    folder
+	engine *aio.Engine
+	raw    *os.File
+	file   *aio.File
+	window window
+
+	ops   []*aio.Op // prepared for the next move
+	own   tallies
+	total atomic.Pointer[tallies] // the run's, while the requests in flight are timed
+}
+
+func (d *disk) open(opts Options, window int64) (err error) {
+	config := opts.Engine
+	config.OnRequest = func(write bool, bytes int, latency time.Duration) {
+		if total := d.total.Load(); total != nil {
+			total.of(write).latency.add(latency)
+			d.own.of(write).latency.add(latency)
+		}
+		if opts.Engine.OnRequest != nil {
+			opts.Engine.OnRequest(write, bytes, latency)
+		}
+	}
+	if d.engine, err = aio.New(config); err != nil {
+		return err
+	}
+	if d.raw, err = d.dir.create(); err != nil {
+		return err
+	}
+	if d.file, err = d.engine.NewFile(d.raw); err != nil {
+		return err
+	}
+	d.window, err = allocWindow(opts.Device, window)
+	return err
+}
+
+// close releases whatever open got.
+func (d *disk) close() (err error) {
+	if d.engine != nil {
+		err = d.engine.Close()
+	}
+	if d.raw != nil {
+		err = errors.Join(err, d.raw.Close())
+	}
+	if d.window != nil {
+		err = errors.Join(err, d.window.close())
+	}
+	return err
+}
+
+func (d *disk) setup(size int64) Setup {
+	s := setupOf(d.dir, size, d.engine.Config(), d.engine.Status(), d.file.Mode())
+	d.window.describe(&s)
+	return s
+}
+
+// prepare readies the memory and the ops of some pieces.
+func (d *disk) prepare(w walk, pieces []piece) (err error) {
+	d.ops = d.ops[:0]
+	for _, p := range pieces {
+		if p.write {
+			err = d.window.fill(w.written, p)
+		} else {
+			err = d.window.wipe(p)
+		}
+		if err != nil {
+			return err
+		}
+		d.ops = append(d.ops, d.window.op(d.file, p))
+	}
+	return nil
+}
+
+// move runs the prepared ops, which read and write so many bytes. They count only if there is a total.
+func (d *disk) move(ctx context.Context, total *tallies, reads, writes int64, flush bool) error {
+	d.total.Store(total)
+	start := time.Now()
+	err := d.engine.Do(ctx, d.ops...)
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		err = joined.Unwrap()[0] // thousands of ops fail for one reason
+	}
+	if err == nil && flush && !d.file.Mode().Direct {
+		err = d.file.Sync() // or only the page cache would be timed
+	}
+	if total != nil {
+		d.own.add(sample{elapsed: time.Since(start)}, reads, writes)
+	}
+	return err
+}
+
+func (d *disk) verify(w walk, pieces []piece) error {
+	for _, p := range pieces {
+		if !p.write {
+			if err := d.window.verify(w.expected, p); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// forget makes the next read of a buffered file come from the disk.
+func (d *disk) forget() error {
+	if d.file.Mode().Direct {
+		return nil
+	}
+	return dropCache(d.raw)
+}
+
+// A tally adds up one direction.
+type tally struct {
+	sample
+	latency histogram
+}
+
+func (t *tally) result() Direction {
+	return Direction{
+		Bytes:            t.bytes,
+		Seconds:          t.elapsed.Seconds(),
+		BytesPerSecond:   t.bytesPerSecond(),
+		IOPS:             quotient(float64(t.latency.count()), t.elapsed.Seconds()),
+		LatencyP50:       t.latency.quantile(0.5),
+		LatencyP99:       t.latency.quantile(0.99),
+		CPUSecondsPerGiB: t.cpuPerGiB(),
+	}
+}
+
+type tallies struct {
+	reads, writes tally
+	mixed         bool
+}
+
+func (t *tallies) of(write bool) *tally {
+	if write {
+		return &t.writes
+	}
+	return &t.reads
+}
+
+// add charges work to its directions. In a mixed run both get all the time, and the CPU by their bytes.
+func (t *tallies) add(spent sample, reads, writes int64) {
+	for to, bytes := range map[*tally]int64{&t.reads: reads, &t.writes: writes} {
+		if bytes > 0 || t.mixed {
+			to.bytes += bytes
+			to.elapsed += spent.elapsed
+			to.cpu += time.Duration(float64(spent.cpu) * float64(bytes) / float64(reads+writes))
+		}
+	}
+}
