@@ -19,6 +19,7 @@ func main() { os.Exit(cli.Run(rootCommand())) }
 func rootCommand() *cobra.Command {
 	var opts bench.Options
 	var configPath string
+	var folders *listFlag
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "aiobench",
@@ -30,6 +31,8 @@ It touches no existing file and leaves nothing behind.
 Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled with - or _.`,
 		Example: `  aiobench --folder /mnt/nvme
   aiobench --io_size 4G --block_size 256K --queue_depth 64 --loops 3
+  aiobench --pattern random --block_size 4K --read_percent 70 --time 30s
+  aiobench --folder /mnt/a /mnt/b
   aiobench --config ds_config.json
   aiobench --backend pool --json`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -37,6 +40,9 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 				if opts.Engine, err = withConfig(opts.Engine, configPath, cmd.ErrOrStderr()); err != nil {
 					return err
 				}
+			}
+			if len(folders.values) > 0 {
+				opts.Folder, opts.MoreFolders = folders.values[0], folders.values[1:]
 			}
 			bar := cli.NewBar(cmd.ErrOrStderr())
 			opts.Progress = bar.Set
@@ -50,17 +56,22 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&opts.Folder, "folder", "", "`folder` on the disk to measure (default: the current one)")
+	folders = listVar(cmd, "folder", "DIR...", "folders on the disks to measure, all at once (default: the current one)")
 	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file (default 1G, less on a slow disk)")
 	flags.StringVar(&configPath, "config", "", "take the aio settings from this DeepSpeed config `file`; other flags override it")
 	cli.SizeVar(flags, &opts.Engine.BlockSize, "block_size", "bytes per request (default: the engine's)")
 	cli.CountVar(flags, &opts.Engine.QueueDepth, "queue_depth", "requests in flight per ring (default: the engine's)")
 	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of rings (default: the engine's)")
 	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits the time, at most 10)")
-	flags.StringVar((*string)(&opts.Engine.Backend), "backend", "", "`name` of the backend: auto, io_uring or pool (default: $NVMEAIO_BACKEND, else auto)")
+	timeVar(flags, &opts.Time, "loop until this `time` has passed, such as 30s")
+	choiceVar(cmd, &opts.Pattern, "pattern", "`order` of the blocks: sequential or random (default sequential)", bench.Sequential, bench.Random)
+	cli.CountVar(flags, &opts.ReadPercent, "read_percent", "read this share of the blocks, 1 to 99, while writing the others")
+	backendVar(cmd, &opts.Engine.Backend)
 	flags.StringVar(&opts.Device, "device", "", "move the data to and from this `device`: ascend:N or cuda:N (default: host memory)")
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
-	cmd.AddCommand(compareCommand(), doctorCommand(), p2pCommand())
+	cmd.AddCommand(ioCommand(), tuneCommand(), compareCommand(), doctorCommand(), p2pCommand())
+	cmd.SetFlagErrorFunc(explainRefusals)
+	completeByKind(cmd)
 	return cmd
 }
 

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+)
+
+// A listFlag takes several values after one flag, as Python's argparse does. pflag hands it
+// the first and leaves the others among the arguments, so a command can have only one.
+type listFlag struct {
+	flags  *pflag.FlagSet
+	kind   string
+	firsts []string
+	starts []int // how many arguments came before each of firsts
+	values []string
+}
+
+// listVar defines the flag and takes over the command's arguments. The values are ready when RunE starts.
+func listVar(cmd *cobra.Command, name, kind, usage string) *listFlag {
+	l := &listFlag{flags: cmd.Flags(), kind: kind}
+	cmd.Flags().Var(l, name, usage)
+	cmd.Args = l.collect
+	cmd.ValidArgsFunction = func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		if len(l.firsts) == 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return nil, cobra.ShellCompDirectiveFilterDirs
+	}
+	complete(cmd, name, completeFolders)
+	return l
+}
+
+func (l *listFlag) Type() string   { return l.kind }
+func (l *listFlag) String() string { return "" }
+
+func (l *listFlag) Set(value string) error {
+	l.firsts, l.starts = append(l.firsts, value), append(l.starts, l.flags.NArg())
+	return nil
+}
+
+func (l *listFlag) collect(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 && (len(l.starts) == 0 || l.starts[0] > 0) {
+		return strayArgument(cmd, args[0])
+	}
+	ends := append(slices.Clone(l.starts), len(args))[1:]
+	for i, first := range l.firsts {
+		l.values = append(append(l.values, first), args[l.starts[i]:ends[i]]...)
+	}
+	// An unset shell variable would otherwise measure the wrong disk.
+	if slices.Contains(l.values, "") {
+		return errors.New("the name of a folder is empty")
+	}
+	return nil
+}
+
+func strayArgument(cmd *cobra.Command, arg string) error {
+	if !cmd.HasSubCommands() {
+		return fmt.Errorf("the argument %q belongs to no flag", arg)
+	}
+	cmd.SuggestionsMinimumDistance = 2
+	if similar := cmd.SuggestionsFor(arg); len(similar) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %q?", arg, similar[0])
+	}
+	return fmt.Errorf("unknown command %q", arg)
+}
+
+// refuse declares flags of DeepSpeed's tools that cannot work here, so that they fail with a reason.
+func refuse(flags *pflag.FlagSet, why string, names ...string) {
+	for _, name := range names {
+		flags.BoolFunc(name, "", func(string) error { return errors.New(why) })
+		flags.Lookup(name).Hidden = true
+	}
+}
+
+// explainRefusals keeps pflag from calling a refused flag an invalid argument.
+func explainRefusals(_ *cobra.Command, err error) error {
+	if e, ok := errors.AsType[*pflag.InvalidValueError](err); ok && e.GetFlag().Hidden {
+		return fmt.Errorf("--%s is not supported: %w", e.GetFlag().Name, e.Unwrap())
+	}
+	return err
+}
+
+const noGDS = "there is no GPUDirect Storage; --gpu alone copies through pinned buffers"
+
+// timeVar defines a flag for a positive time. A bare number is seconds, as in fio.
+func timeVar(flags *pflag.FlagSet, p *time.Duration, usage string) {
+	flags.Func("time", usage, func(text string) (err error) {
+		if _, err := strconv.ParseFloat(text, 64); err == nil {
+			text += "s"
+		}
+		if *p, err = time.ParseDuration(text); err != nil || *p <= 0 {
+			return errors.New("want a time such as 30, 30s or 2m")
+		}
+		return nil
+	})
+}
+
+func backendVar(cmd *cobra.Command, p *aio.Backend) {
+	choiceVar(cmd, p, "backend", "`name` of the backend: auto, io_uring or pool (default: $NVMEAIO_BACKEND, else auto)", aio.Auto, aio.IOURing, aio.Pool)
+}
+
+// choiceVar defines a flag that takes one of some words, and completes them.
+func choiceVar[T ~string](cmd *cobra.Command, p *T, name, usage string, choices ...T) {
+	cmd.Flags().Func(name, usage, func(text string) error {
+		if *p = T(text); !slices.Contains(choices, *p) {
+			return fmt.Errorf("want one of %q", choices)
+		}
+		return nil
+	})
+	words := make([]string, len(choices))
+	for i, choice := range choices {
+		words[i] = string(choice)
+	}
+	complete(cmd, name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+}
+
+var completeFolders = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+
+func completeFiles(extensions ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(extensions, cobra.ShellCompDirectiveFilterFileExt)
+}
+
+func complete(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, with); err != nil {
+		panic(err) // no such flag is declared
+	}
+}
+
+// completeByKind gives the flags of all commands that have no completion of their own a fitting one.
+func completeByKind(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if _, has := cmd.GetFlagCompletionFunc(f.Name); has || f.NoOptDefVal != "" {
+			return
+		}
+		switch kind, _ := pflag.UnquoteUsage(f); kind {
+		case "file": // the shell's own
+		case "folder":
+			complete(cmd, f.Name, completeFolders)
+		default:
+			complete(cmd, f.Name, cobra.NoFileCompletions)
+		}
+	})
+	for _, sub := range cmd.Commands() {
+		completeByKind(sub)
+	}
+}
