@@ -1,0 +1,91 @@
+package release
+
+import (
+	"archive/zip"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Installing by version is stricter than building a checkout: it refuses
+// replace directives, some file names, and imports that go.mod does not cover.
+func TestInstallFromAModuleZip(t *testing.T) {
+	onlyInCI(t)
+	const version = "v0.0.1"
+	proxy, bin := t.TempDir(), t.TempDir()
+	base := filepath.Join(proxy, module, "@v", version)
+	write(t, filepath.Join(filepath.Dir(base), "list"), version+"\n")
+	write(t, base+".info", `{"Version":"`+version+`"}`)
+	write(t, base+".mod", read(t, "go.mod"))
+	zipModule(t, base+".zip", module+"@"+version)
+
+	// The dependencies come from this machine's cache, which has a proxy's layout.
+	downloads := filepath.Join(strings.TrimSpace(run(t, root, nil, "go", "env", "GOMODCACHE")), "cache", "download")
+	run(t, root, nil, "go", "mod", "download")
+	run(t, bin, []string{
+		"GOPROXY=file://" + proxy + ",file://" + downloads, "GOSUMDB=off", "GOPRIVATE=", "GONOPROXY=",
+		"GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw -trimpath", "GOBIN=" + bin, "CGO_ENABLED=0",
+	}, "go", "install", module+"/cmd/...@"+version)
+	for _, command := range []string{"./aiobench", "./aioswap"} {
+		if out := run(t, bin, nil, command, "--version"); !strings.Contains(out, version) {
+			t.Errorf("%s --version prints %q", command, out)
+		}
+	}
+}
+
+func zipModule(t *testing.T, name, prefix string) {
+	file, err := os.Create(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := zip.NewWriter(file)
+	err = fs.WalkDir(os.DirFS(root), ".", func(path string, d fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case d.IsDir() && d.Name() == ".git":
+			return fs.SkipDir
+		case !d.Type().IsRegular():
+			return nil
+		}
+		entry, err := w.Create(prefix + "/" + path)
+		if err == nil {
+			_, err = entry.Write([]byte(read(t, path)))
+		}
+		return err
+	})
+	if err := errors.Join(err, w.Close(), file.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	levels := []string{"pinmem", "device", "aio", "handle", "swap", "bench", "cmd"}
+	level := func(path string) int {
+		top, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
+		return slices.Index(levels, top)
+	}
+	for line := range strings.Lines(run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{len .CgoFiles}} {{join .Deps " "}}`, "./...")) {
+		f := strings.Fields(line)
+		path := f[0]
+		if slices.Contains(f[2:], "testing") {
+			continue // helpers of tests may drive any level
+		}
+		if f[1] != "0" && !strings.HasPrefix(path, module+"/device/") {
+			t.Errorf("%s uses cgo", path)
+		}
+		lean := level(path) >= 0 && level(path) <= slices.Index(levels, "aio")
+		for _, dep := range f[2:] {
+			host, _, _ := strings.Cut(dep, "/")
+			if ours := strings.HasPrefix(dep, module); ours && level(path) >= 0 && level(dep) > level(path) {
+				t.Errorf("%s depends on %s", path, dep)
+			} else if !ours && lean && strings.Contains(host, ".") && !strings.HasPrefix(dep, "golang.org/x/sys/") {
+				t.Errorf("%s links %s", path, dep)
+			}
+		}
+	}
+}
