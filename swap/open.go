@@ -1,6 +1,7 @@
 package swap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -103,24 +104,36 @@ func openFile(engine *aio.Engine, path string, opts Options) (*aio.File, error) 
 	} else if opts.MustExist {
 		flag = os.O_RDWR
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockPoll) {
+		file, err := openLocked(engine, path, flag, !opts.ReadOnly)
+		if !errors.Is(err, ErrLocked) || time.Now().After(deadline) {
+			return file, err
+		}
+	}
+}
+
+// openLocked makes one attempt. The last holder of the lock may have removed or
+// replaced the file, and commits to one without a name would be lost.
+func openLocked(engine *aio.Engine, path string, flag int, exclusive bool) (*aio.File, error) {
+	before, statErr := os.Stat(path)
+	if statErr == nil && !before.Mode().IsRegular() && !before.IsDir() {
 		return nil, fmt.Errorf("%w: it is not a regular file", ErrNotStore)
 	}
 	file, err := engine.OpenFile(path, flag, 0o600)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, pathErr.Err // the caller names the path
+	} else if err != nil {
+		return nil, err
 	}
-	for deadline := time.Now().Add(lockPatience); err == nil; time.Sleep(lockPoll) {
-		var locked bool
-		if locked, err = file.TryLock(!opts.ReadOnly); locked {
-			return file, nil
-		}
-		if err == nil && time.Now().After(deadline) {
-			err = ErrLocked
-		}
+	if statErr != nil {
+		before, _ = os.Stat(path) // just made; nil is the same as no file
+	}
+	locked, err := file.TryLock(exclusive)
+	if after, _ := os.Stat(path); locked && os.SameFile(before, after) {
+		return file, nil
 	}
 	_ = file.Close() // nothing was written
-	return nil, err
+	return nil, cmp.Or(err, ErrLocked)
 }
 
 func openUnnamed(engine *aio.Engine, path string) (*aio.File, error) {

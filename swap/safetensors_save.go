@@ -100,10 +100,12 @@ func spareStores(path string) error {
 		return nil // then it is no store that this user could have open
 	}
 	defer f.Close()
-	start := make([]byte, storefile.Unit)
-	_, _ = io.ReadFull(f, start) // zeros are no superblock
-	if _, err := storefile.DecodeSuperblock(start); !errors.Is(err, ErrNotStore) {
-		return errors.New("it is a store, which safetensors must not replace")
+	for _, off := range []int64{0, storefile.SuperblockSpacing} { // either one opens the store
+		p := make([]byte, storefile.Unit)
+		_, _ = f.ReadAt(p, off) // zeros are no superblock
+		if _, err := storefile.DecodeSuperblock(p); !errors.Is(err, ErrNotStore) {
+			return errors.New("it is a store, which safetensors must not replace")
+		}
 	}
 	return nil
 }
