@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -10,9 +11,11 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nvmeaio/nvmeaio/internal/cli"
 	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -31,8 +34,9 @@ func lsCommand() *cobra.Command {
 		Short: "List the tensors: name, dtype, shape and size",
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rows := []tensorRow{}
+			var rows []tensorRow
 			err := withStore(args[0], forReading, func(store *swap.Store) error {
+				rows = make([]tensorRow, 0, store.Stats().Tensors)
 				for name := range store.Names() {
 					info, err := store.Stat(name)
 					if err != nil {
@@ -46,19 +50,53 @@ func lsCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), rows)
+				return printRowsJSON(cmd.OutOrStdout(), rows)
 			}
-			return printTable(cmd.OutOrStdout(), func(w io.Writer) {
-				fmt.Fprintln(w, "NAME\tDTYPE\tSHAPE\tSIZE")
-				for _, r := range rows {
-					shape := strings.ReplaceAll(fmt.Sprint(r.Shape), " ", ",")
-					fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", printable(r.Name), r.DType, shape, size.Format(r.Size))
-				}
-			})
+			return printRows(cmd.OutOrStdout(), rows)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON, with sizes in bytes")
 	return cmd
+}
+
+// printRowsJSON and printRows hold the text of one row at a time, as there can be millions.
+func printRowsJSON(out io.Writer, rows []tensorRow) error {
+	if len(rows) == 0 {
+		_, err := fmt.Fprintln(out, "[]")
+		return err
+	}
+	w, before := bufio.NewWriter(out), "["
+	var text bytes.Buffer
+	for _, r := range rows {
+		text.Reset()
+		if err := cli.PrintJSON(&text, r); err != nil {
+			return err
+		}
+		fmt.Fprint(w, before, "\n  ", strings.ReplaceAll(escape(strings.TrimSpace(text.String())), "\n", "\n  "))
+		before = ","
+	}
+	fmt.Fprintln(w, "\n]")
+	return w.Flush()
+}
+
+func printRows(out io.Writer, rows []tensorRow) error {
+	lines := func(line func(cells [4]string)) {
+		line([4]string{"NAME", "DTYPE", "SHAPE", "SIZE"})
+		for _, r := range rows {
+			line([4]string{printable(r.Name), string(r.DType), strings.ReplaceAll(fmt.Sprint(r.Shape), " ", ","), size.Format(r.Size)})
+		}
+	}
+	var widths [4]int
+	lines(func(cells [4]string) {
+		for i, c := range cells {
+			widths[i] = max(widths[i], utf8.RuneCountInString(c))
+		}
+	})
+	w := bufio.NewWriter(out)
+	lines(func(c [4]string) {
+		fmt.Fprintf(w, "%-*s  %-*s  %-*s  %s\n", widths[0], c[0], widths[1], c[1], widths[2], c[2], c[3])
+	})
+	return w.Flush()
 }
 
 func printTable(out io.Writer, rows func(io.Writer)) error {
@@ -111,7 +149,7 @@ func (s summary) print(w io.Writer) {
 	fmt.Fprintf(w, "tensor data\t%s\nfile size\t%s\nfree\t%s\n", size.Format(s.TensorBytes), size.Format(s.FileSize), size.Format(s.FreeBytes))
 	fmt.Fprintf(w, "I/O\t%s\n", mode)
 	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
-		fmt.Fprintf(w, "metadata\t%s = %s\n", printable(key), printable(s.Metadata[key]))
+		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(s.Metadata[key]))
 	}
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strconv"
@@ -25,6 +24,14 @@ func printable(s string) string {
 		return quoted
 	}
 	return s
+}
+
+// brief is printable for metadata, which can hold whole pictures.
+func brief(s string) string {
+	if start := fmt.Sprintf("%.200s", s); len(start) < len(s) {
+		return fmt.Sprintf("%q... (%s; --json shows all)", start, size.Format(int64(len(s))))
+	}
+	return printable(s)
 }
 
 // escape rewrites what is neither printable nor a line's end with \u, which JSON reads too.
@@ -52,13 +59,23 @@ func (e printableError) Error() string {
 
 func (e printableError) Unwrap() error { return e.error }
 
-func printJSON(w io.Writer, v any) error {
-	var b bytes.Buffer
-	if err := cli.PrintJSON(&b, v); err != nil {
-		return err
+func printJSON(w io.Writer, v any) error { return cli.PrintJSON(escaper{w}, v) }
+
+// An escaper escapes in pieces, as text can grow sixfold. Each Write must hold whole characters.
+type escaper struct{ w io.Writer }
+
+func (e escaper) Write(p []byte) (n int, _ error) {
+	for n < len(p) {
+		end := min(n+64<<10, len(p))
+		for end < len(p) && !utf8.RuneStart(p[end]) {
+			end++
+		}
+		if _, err := io.WriteString(e.w, escape(string(p[n:end]))); err != nil {
+			return n, err
+		}
+		n = end
 	}
-	_, err := io.WriteString(w, escape(b.String()))
-	return err
+	return n, nil
 }
 
 func countTensors(n int) string {

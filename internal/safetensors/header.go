@@ -23,6 +23,10 @@ const (
 	MaxHeaders  = 400_000_000 // bytes of all the headers of a model
 	MaxMetadata = 1_000_000   // keys in one header
 	MaxShards   = 99_999
+
+	// A header of terse entries would take ten times its size in memory.
+	MaxTensors    = 1 << 20 // in one header
+	MaxDimensions = 1 << 23 // of all the shapes in one header
 )
 
 const lengthSize = 8
@@ -72,6 +76,7 @@ var lookalikes = []struct {
 	{[]string{"/annex/objects/"}, "a git-annex pointer; fetch the real file with git annex get"},
 	{[]string{"PK\x03\x04"}, "a zip archive, such as a PyTorch .pt or .bin checkpoint; convert it first"},
 	{[]string{"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}, "a Python pickle, such as an older PyTorch .pt or .bin checkpoint; convert it first"},
+	{[]string{"NVMEAIO\x1a"}, "an nvmeaio store; export it first"},
 	{[]string{"GGUF"}, "a GGUF model; convert it first"},
 	{[]string{"\x93NUMPY"}, "a NumPy array; convert it first"},
 	{[]string{"\x89HDF"}, "an HDF5 file; convert it first"},
@@ -115,7 +120,7 @@ func (h *Header) parse(text []byte) error {
 	if err != nil {
 		return err
 	}
-	seen := make(map[string]struct{})
+	seen, dimensions := make(map[string]struct{}), 0
 	return c.object(func(name string) error {
 		if _, twice := seen[name]; twice {
 			return fmt.Errorf("%q appears twice", name)
@@ -131,12 +136,26 @@ func (h *Header) parse(text []byte) error {
 		if err != nil {
 			return fmt.Errorf("tensor %.200q: %w", name, err)
 		}
+		dimensions += len(e.Shape)
+		if err := checkCounts(len(h.Entries)+1, dimensions); err != nil {
+			return err
+		}
 		if len(h.Entries) == cap(h.Entries) {
 			h.Entries = slices.Grow(h.Entries, len(h.Entries)) // append's smaller steps leave more garbage
 		}
 		h.Entries = append(h.Entries, e)
 		return nil
 	})
+}
+
+func checkCounts(tensors, dimensions int) error {
+	switch {
+	case tensors > MaxTensors:
+		return fmt.Errorf("more than the limit of %d tensors in one file", MaxTensors)
+	case dimensions > MaxDimensions:
+		return fmt.Errorf("more than the limit of %d dimensions in the shapes of one file", MaxDimensions)
+	}
+	return nil
 }
 
 func (h *Header) parseMetadata(c *cursor) error {

@@ -105,28 +105,47 @@ func encodeMetadata(metadata map[string]string) ([]byte, error) {
 }
 
 func encodeHeader(opening []byte, tensors []Entry, order []int) ([]byte, error) {
-	b := append(append(make([]byte, lengthSize, DataAlign), '{'), opening...)
-	var offset int64
-	for i, at := range order {
-		if len(b) > MaxHeader {
+	dimensions := 0
+	for _, at := range order {
+		dimensions += len(tensors[at].Shape)
+	}
+	if err := checkCounts(len(order), dimensions); err != nil {
+		return nil, fmt.Errorf("%w; write smaller shards", err)
+	}
+	members := func(yield func([]byte) bool) {
+		var b []byte
+		var offset int64
+		for i, at := range order {
+			if b = b[:0]; i > 0 || opening != nil {
+				b = append(b, ',')
+			}
+			t := tensors[at]
+			b = appendString(append(appendString(b, t.Name), `:{"dtype":`...), t.DType)
+			b = appendCounts(append(b, `,"shape":`...), t.Shape...)
+			b = append(appendCounts(append(b, `,"data_offsets":`...), offset, offset+t.Size), '}')
+			if offset += t.Size; !yield(b) {
+				return
+			}
+		}
+	}
+	// Measured first: a header that grew by append would leave four times its size in garbage.
+	size := lengthSize + len("{}") + len(opening)
+	for m := range members {
+		if size += len(m); size > MaxHeader {
 			break
 		}
-		if i > 0 || opening != nil {
-			b = append(b, ',')
-		}
-		t := tensors[at]
-		b = appendString(append(appendString(b, t.Name), `:{"dtype":`...), t.DType)
-		b = appendCounts(append(b, `,"shape":`...), t.Shape...)
-		b = append(appendCounts(append(b, `,"data_offsets":`...), offset, offset+t.Size), '}')
-		offset += t.Size
 	}
-	for b = append(b, '}'); len(b)%DataAlign != 0; {
-		b = append(b, ' ')
-	}
-	if len(b)-lengthSize > MaxHeader {
+	if size += -size & (DataAlign - 1); size-lengthSize > MaxHeader {
 		return nil, fmt.Errorf("the header of %d tensors would pass the limit of %d bytes; write smaller shards", len(order), MaxHeader)
 	}
-	binary.LittleEndian.PutUint64(b, uint64(len(b)-lengthSize))
+	b := binary.LittleEndian.AppendUint64(make([]byte, 0, size), uint64(size-lengthSize))
+	b = append(append(b, '{'), opening...)
+	for m := range members {
+		b = append(b, m...)
+	}
+	for b = append(b, '}'); len(b) < size; {
+		b = append(b, ' ')
+	}
 	return b, nil
 }
 
