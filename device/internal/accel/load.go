@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"strings"
 
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/internal/dl"
@@ -32,7 +31,7 @@ func Load(found device.Finding, missing string, bind func(*dl.Library) error) (*
 		if err == nil {
 			return lib, nil
 		}
-		if errs = append(errs, err); !strings.Contains(err.Error(), "wrong ELF class") {
+		if errs = append(errs, err); !errors.Is(err, dl.ErrForeign) {
 			folder = filepath.Dir(path)
 		}
 	}

@@ -1,9 +1,11 @@
 package contract
 
 import (
+	"debug/elf"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/nvmeaio/nvmeaio/internal/vendortest"
@@ -50,10 +52,19 @@ func (v Vendor[M, D]) brokenLibrary(t *testing.T) {
 	must(t, os.WriteFile(broken.Library, []byte("not a library"), 0o600))
 	vendortest.WantError(t, errOf(v.Open(0)), "cannot load "+broken.Library)
 
-	library[4] = 1 // a 32-bit library is passed over, as the loader does
-	must(t, os.WriteFile(broken.Library, library, 0o600))
-	if r, err := v.Probe(); err != nil || r.Library != good.Library {
-		t.Errorf("got %+v, %v", r, err)
+	for _, n := range []int{2000, 6000, len(library) / 2} { // the loader would die of SIGBUS
+		must(t, os.WriteFile(broken.Library, library[:n], 0o600))
+		vendortest.WantError(t, errOf(v.Open(0)), "cannot load "+broken.Library, "cut short")
+	}
+
+	// A library for 32 bits or another processor is passed over, as the loader does.
+	for at, value := range map[int]byte{elf.EI_CLASS: byte(elf.ELFCLASS32), 18: byte(elf.EM_PPC64)} {
+		foreign := slices.Clone(library)
+		foreign[at] = value
+		must(t, os.WriteFile(broken.Library, foreign, 0o600))
+		if r, err := v.Probe(); err != nil || r.Library != good.Library {
+			t.Errorf("byte %d: got %+v, %v", at, r, err)
+		}
 	}
 }
 

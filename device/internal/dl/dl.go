@@ -26,6 +26,9 @@ func Open(path string) (*Library, error) {
 	if !filepath.IsAbs(path) || strings.ContainsRune(path, 0) {
 		return nil, fmt.Errorf("cannot load %q: not an absolute path", path)
 	}
+	if err := examine(path); err != nil {
+		return nil, fmt.Errorf("cannot load %s: %w", path, err)
+	}
 	handle, err := open(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot load %s: %s", path, strings.TrimPrefix(err.Error(), path+": "))
