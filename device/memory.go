@@ -44,6 +44,9 @@ type Registrable interface {
 // and its Registrar. If the range does not lie inside m, the section has a
 // negative Size, which every op refuses, and its copies fail.
 func Section(m Memory, off, n int64) Memory {
+	if s, ok := m.(*section); ok && s.err != nil {
+		return s // keeps the first mistake as the cause
+	}
 	switch {
 	case m == nil:
 		return &section{n: -1, err: errors.New("device: section of a nil Memory")}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
@@ -39,5 +40,8 @@ func TestSectionOutsideItsMemory(t *testing.T) {
 		if s.Size() >= 0 || readErr == nil || writeErr == nil {
 			t.Errorf("case %d: size %d, errors %v and %v", i, s.Size(), readErr, writeErr)
 		}
+	}
+	if _, err := Section(Section(d, 2, 9), 0, 1).ReadAt(nil, 0); err == nil || !strings.Contains(err.Error(), "9 bytes at 2") {
+		t.Errorf("a section of a bad section hides the cause: %v", err)
 	}
 }
