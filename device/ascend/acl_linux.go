@@ -111,7 +111,8 @@ func load() (r cann, err error) {
 	}
 	var v [3]C.int32_t
 	if a.version.Addr != nil && a.check(a.version, C.acl_version(a.version.Addr, &v[0])) == nil {
-		r.Version = fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2])
+		// Unlabelled, it would pass for CANN's release, which is numbered apart.
+		r.Version = fmt.Sprintf("%d.%d.%d (AscendCL API)", v[0], v[1], v[2])
 	}
 	var count C.uint32_t
 	code = C.acl_count(a.count.Addr, &count)

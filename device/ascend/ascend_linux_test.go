@@ -125,6 +125,13 @@ func TestErrorHasTheRuntimesMessage(t *testing.T) {
 	wantContents(t, m, []byte{1})
 }
 
+func TestVersionIsNotTakenForTheRelease(t *testing.T) {
+	vendortest.Ascend(t, 1)
+	if r, err := Probe(); err != nil || r.Version != "1.2.3 (AscendCL API)" {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
 func TestSignalSettingIsKept(t *testing.T) {
 	vendortest.Ascend(t, 1)
 	t.Setenv("ASCEND_COREDUMP_SIGNAL", "11")

@@ -47,7 +47,7 @@ func (c *Comm) MaxSize() int64 { return c.link.maxSize }
 // Send sends all of m, which must be on c's Device, to the rank peer. For a part
 // of m, use [Device.Wrap].
 //
-// It returns only when nothing uses m any more. When ctx ends, the transfer is
+// It returns only when the transfer has ended. When ctx ends, the transfer is
 // aborted where CANN can do so, and else waits for its peer or HCCL's timeout.
 // Once a transfer has started and failed, the ranks are out of step, and all
 // later ones on c fail.

@@ -227,6 +227,39 @@ func TestOneRankFailsToJoin(t *testing.T) {
 	vendortest.WantError(t, err, "ascend:2: join as rank 2 of 4", "HCCL_E_TCP_CONNECT")
 }
 
+func TestConcurrentNewComms(t *testing.T) {
+	vendortest.Ascend(t, 4).SetTimeout(10 * time.Second)
+	first, again := openAll(t), openAll(t) // the same NPUs
+	slices.Reverse(again)
+	var results []<-chan error
+	for _, devices := range [][]*Device{first, again, first, again, first[1:3], again[:2]} {
+		results = append(results, vendortest.Start(func() error { return errOf(NewComms(t.Context(), devices, CommOptions{})) }))
+	}
+	for _, result := range results {
+		if err := <-result; err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// HCCL expects an init after each root info, and a rank that has begun waits minutes for the others.
+func TestHopelessNewCommsStartsNothing(t *testing.T) {
+	double := vendortest.Ascend(t, 3)
+	double.SetTimeout(time.Second)
+	devices := openAll(t)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	vendortest.WantError(t, errOf(NewComms(ended, devices, CommOptions{})), "canceled")
+	must(t, devices[2].Close())
+	vendortest.WantError(t, errOf(NewComms(t.Context(), devices, CommOptions{})), "ascend:2", "closed")
+	if calls := double.Calls("HcclGetRootInfo", "HcclCommInitRootInfo"); calls != nil {
+		t.Errorf("HCCL was called: %v", calls)
+	}
+	double.Fail("HcclGetRootInfo", 4, 0)
+	vendortest.WantError(t, errOf(NewComms(t.Context(), devices[:2], CommOptions{})), "HCCL_E_INTERNAL")
+	connect(t, devices[:2], CommOptions{}) // no turn was kept
+}
+
 func TestCancelledJoinIsUndoneWhenItEnds(t *testing.T) {
 	double := vendortest.Ascend(t, 1)
 	d := openAll(t)[0]

@@ -3,7 +3,6 @@ package ascend
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/internal/accel"
@@ -29,11 +28,9 @@ func Count() (int, error) {
 // A Device is one open NPU. It is safe for concurrent use. Until Close it holds
 // four threads, each with a stream, and further copies wait their turn.
 type Device struct {
-	core accel.Device
-	acl  waiter
-
-	joining sync.Mutex // HCCL takes one join at a time on a device
-	comms   commSet
+	core  accel.Device
+	acl   waiter
+	comms commSet
 }
 
 // Open opens the NPU with the given index, from 0 to [Count] - 1.

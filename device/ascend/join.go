@@ -29,12 +29,17 @@ func NewComms(ctx context.Context, devices []*Device, opts CommOptions) ([]*Comm
 			return nil, fmt.Errorf("ascend: device %d is given twice", d.Index())
 		}
 	}
-	// Nothing may fail for want of a library once the root waits for its ranks.
-	if _, err := newLink(opts); err != nil {
+	// Whatever can be refused is refused before the root starts to wait for its ranks.
+	l, err := newLink(opts)
+	if err != nil {
 		return nil, fmt.Errorf("ascend: %w", err)
+	}
+	if err := startJoins(ctx, devices...); err != nil {
+		return nil, err
 	}
 	root, err := devices[0].RootInfo()
 	if err != nil {
+		endJoins(devices...)
 		return nil, err
 	}
 
@@ -45,8 +50,8 @@ func NewComms(ctx context.Context, devices []*Device, opts CommOptions) ([]*Comm
 	for rank, d := range devices {
 		wg.Go(func() {
 			var err error
-			if comms[rank], err = d.Join(ctx, root, rank, len(devices), opts); err != nil {
-				cancel(err)
+			if comms[rank], err = d.join(ctx, l, root, rank, len(devices)); err != nil {
+				cancel(d.failJoin(rank, len(devices), err))
 			}
 		})
 	}
@@ -78,31 +83,47 @@ func (d *Device) RootInfo() (root []byte, err error) {
 }
 
 // Join makes d the given rank, from 0 to ranks - 1, of the communicator that
-// root describes. It waits for all other ranks, and does not keep root.
+// root describes. It waits for all other ranks, and does not keep root. Joins on
+// one NPU take turns, so all processes must join their communicators in one order.
 //
 // When ctx ends, Join returns at once. HCCL cannot be interrupted there, so the
 // device's Close then waits until the others come or HCCL_CONNECT_TIMEOUT passes.
 func (d *Device) Join(ctx context.Context, root []byte, rank, ranks int, opts CommOptions) (_ *Comm, err error) {
-	defer func() { err = d.core.Fail(fmt.Sprintf("join as rank %d of %d", rank, ranks), err) }()
+	var l link
 	switch {
 	case len(root) != rootInfoSize:
-		return nil, fmt.Errorf("the root info has %d bytes, not %d", len(root), rootInfoSize)
+		err = fmt.Errorf("the root info has %d bytes, not %d", len(root), rootInfoSize)
 	case rank < 0 || rank >= ranks || ranks > math.MaxInt32:
-		return nil, errors.New("no such rank")
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
+		err = errors.New("no such rank")
+	default:
+		l, err = newLink(opts)
 	}
-	c := &Comm{device: d, rank: rank, ranks: ranks, turn: make(chan struct{}, 1)}
-	if c.link, err = newLink(opts); err != nil {
+	if err != nil {
+		return nil, d.failJoin(rank, ranks, err)
+	}
+	if err := startJoins(ctx, d); err != nil {
 		return nil, err
 	}
+	c, err := d.join(ctx, l, root, rank, ranks)
+	return c, d.failJoin(rank, ranks, err)
+}
+
+func (d *Device) failJoin(rank, ranks int, err error) error {
+	return d.core.Fail(fmt.Sprintf("join as rank %d of %d", rank, ranks), err)
+}
+
+// join comes after startJoins, and ends d's turn when HCCL has returned.
+func (d *Device) join(ctx context.Context, l link, root []byte, rank, ranks int) (_ *Comm, err error) {
+	c := &Comm{device: d, link: l, rank: rank, ranks: ranks, turn: make(chan struct{}, 1)}
 	if c.thread, c.stopThread, err = d.core.NewThread(); err != nil {
+		endJoins(d)
 		return nil, err
 	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.turn <- struct{}{} // so that Close waits for the join
 	if !d.comms.add(c) {
 		c.end()
+		endJoins(d)
 		return nil, errors.Join(errCommClosed, c.stopThread())
 	}
 
@@ -110,8 +131,7 @@ func (d *Device) Join(ctx context.Context, root []byte, rank, ranks int, opts Co
 	joined := make(chan error, 1)
 	go func() {
 		defer func() { <-c.turn }()
-		d.joining.Lock()
-		defer d.joining.Unlock()
+		defer endJoins(d)
 		joined <- c.thread.Do(func() (err error) {
 			if c.life.Err() != nil {
 				return errCommClosed

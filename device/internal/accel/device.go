@@ -77,6 +77,15 @@ func (d *Device) Fail(what string, err error) error {
 // enter keeps the device open until d.gate.leave.
 func (d *Device) enter() bool { return d.driver != nil && d.gate.enter() }
 
+// Err returns why d takes no more calls, or nil.
+func (d *Device) Err() error {
+	if !d.enter() {
+		return errClosed
+	}
+	d.gate.leave()
+	return nil
+}
+
 // do runs f on one of the device's threads. The caller keeps the device open.
 func (d *Device) do(f func(*Thread) error) error {
 	t := <-d.idle
