@@ -159,9 +159,11 @@ func (s *search) fit(figure func(trial) float64) (level []float64, noise float64
 		for i := range samples {
 			level[i] = trimmedMean(samples[i])
 		}
-		// One trial says little. What settings of the same kind reached counts as one more.
+		// One trial says little. What settings of the same kind reached counts as one more,
+		// within a bound: block size and depth, for one, make up for each other rather than add up.
 		for i, expected := range s.expect(level) {
 			own := float64(len(samples[i]))
+			expected = min(max(expected, level[i]-clearlyPoor), level[i]+clearlyPoor)
 			level[i] = (own*level[i] + expected) / (own + 1)
 		}
 		for i, t := range s.trials {

@@ -27,6 +27,7 @@ type Worker struct {
 type crew struct {
 	workers []*worker
 	size    int64
+	gpu     bool
 	backend aio.Backend
 }
 
@@ -77,7 +78,7 @@ func (p crewPlan) hire() (*crew, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &crew{size: p.size, backend: p.backend}
+	c := &crew{size: p.size, gpu: p.gpu, backend: p.backend}
 	for i, dir := range dirs {
 		w := &worker{dir: dir}
 		c.workers = append(c.workers, w)
@@ -213,7 +214,11 @@ func (c *crew) lay(ctx context.Context) error {
 func (c *crew) fill(ctx context.Context) error {
 	return c.each(ctx, func(_ int, w *worker) error {
 		w.data = newPattern()
-		return w.window.fill(w.data, piece{n: c.size})
+		if err := w.window.fill(w.data, piece{n: c.size}); err != nil || !c.gpu {
+			return err
+		}
+		// A bit that every copy to the device flips would flip back on its way from the file.
+		return w.window.verify(w.data, piece{n: c.size})
 	})
 }
 

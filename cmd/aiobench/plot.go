@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"image/color"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -71,6 +72,7 @@ type chart struct {
 	blocks, depths []int
 	cells          map[cell]bench.Point
 	chosen         bench.Setting
+	perRating      float64    // GiB/s of both directions at a rating of 1
 	top            [2]float64 // the highest speed of each direction
 }
 
@@ -84,13 +86,35 @@ func newChart(t *bench.Tuning) chart {
 		if old, taken := c.cells[at]; !taken || p.Setting == t.Best || old.Setting != t.Best && p.Rating > old.Rating {
 			c.cells[at] = p
 		}
+		if p.Setting == t.Best {
+			c.perRating = (speedOf(p, 0) + speedOf(p, 1)) / p.Rating
+		}
 		blocks[at.block], depths[at.depth] = true, true
 	}
 	c.blocks, c.depths = slices.Sorted(maps.Keys(blocks)), slices.Sorted(maps.Keys(depths))
 	for _, p := range c.cells {
-		c.top = [...]float64{max(c.top[0], speedOf(p, 0)), max(c.top[1], speedOf(p, 1))}
+		c.top = [...]float64{max(c.top[0], c.speed(p, 0)), max(c.top[1], c.speed(p, 1))}
 	}
 	return c
+}
+
+// speed goes by the rating, since settings that were dropped early may have met the disk in another mood.
+func (c chart) speed(p bench.Point, direction int) float64 {
+	return p.Rating * c.perRating * speedOf(p, direction) / (speedOf(p, 0) + speedOf(p, 1))
+}
+
+// roundTicks marks the axis in steps of 1, 2 or 5 times a power of ten.
+func roundTicks(_, top float64) (ticks []plot.Tick) {
+	step := math.Pow(10, math.Floor(math.Log10(top/8)))
+	for _, factor := range []float64{2, 2.5, 2} {
+		if top/step > 8 {
+			step *= factor
+		}
+	}
+	for n := range int(top/step) + 1 {
+		ticks = append(ticks, plot.Tick{Value: float64(n) * step, Label: fmt.Sprintf("%.4g", float64(n)*step)})
+	}
+	return ticks
 }
 
 func sans(points font.Length) font.Font {
@@ -150,7 +174,7 @@ func (c chart) panel(title string, direction int) (*plot.Plot, error) {
 		axis.Label.TextStyle.Font, axis.Tick.Label.Font, axis.Label.Padding, axis.Padding = sans(11), sans(10), 4, 0
 	}
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 220}
+	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 190}
 	p.Add(grid)
 
 	for i, depth := range c.depths {
@@ -160,7 +184,7 @@ func (c chart) panel(title string, direction int) (*plot.Plot, error) {
 			if !measured {
 				continue
 			}
-			at := plotter.XY{X: float64(x), Y: speedOf(point, direction)}
+			at := plotter.XY{X: float64(x), Y: c.speed(point, direction)}
 			speeds = append(speeds, at)
 			if point.Setting == c.chosen {
 				p.Add(&plotter.Scatter{XYs: plotter.XYs{at}, GlyphStyle: chosenMark})
@@ -182,6 +206,7 @@ func (c chart) panel(title string, direction int) (*plot.Plot, error) {
 		}
 	}
 	p.X.Tick.Marker, p.X.Min, p.X.Max = ticks, -0.3, float64(len(c.blocks))-0.7
+	p.Y.Tick.Marker = plot.TickerFunc(roundTicks)
 	p.Y.Min, p.Y.Max = 0, 1.08*max(c.top[0], c.top[1]) // the same in both panels
 	return p, nil
 }

@@ -1,0 +1,72 @@
+package bench
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/handle"
+)
+
+func TestTune(t *testing.T) {
+	settings, err := parseSweep([]byte(`{"block_size": [5000, "64K"], "queue_depth": [2, 4, 8], "single_submit": true, "overlap_events": false, "io_parallel": 2}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, opts := range map[string]TuneOptions{
+		"search": {}, "reads": {NoWrite: true}, "writes": {NoRead: true, Loops: 2}, "full": {Full: true, Rounds: 2}, "check": {Check: true, Rounds: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var promised int64
+			opts.Workers, opts.Settings, opts.Size = []Worker{{Folder: tidyFolder(t)}, {Folder: tidyFolder(t)}}, settings, 128*kib
+			opts.Start = func(_ int, mostWritten int64) { promised = mostWritten }
+			r, err := Tune(t.Context(), opts)
+			if err != nil {
+				t.Fatal(err)
+			}
+			exact := opts.Full || opts.NoWrite
+			if r.Written < 4*opts.Size || r.Written > promised || exact && r.Written != promised || (r.Check != nil) != opts.Check {
+				t.Errorf("wrote %d bytes of the %d announced; check: %v", r.Written, promised, r.Check)
+			}
+			for i, p := range r.Points {
+				read, write := p.Speeds()
+				if p.Setting != settings[i] || (read == 0) != opts.NoRead || (write == 0) != opts.NoWrite || opts.Full && len(p.Read) != 2 {
+					t.Errorf("point %d is %+v", i, p)
+				}
+			}
+			if !slices.ContainsFunc(r.Points, func(p Point) bool { return p.Setting == r.Best && p.Tied && p.Finalist }) {
+				t.Errorf("%v is not among the ties", r.Best)
+			}
+
+			// What is printed is a config, just as it stands.
+			text := r.String()
+			config, err := handle.ParseDeepSpeedConfig([]byte(text[strings.Index(text, "\n{"):]))
+			if err != nil || len(config.Warnings) > 0 || config.AIO != r.Best.handleConfig("") {
+				t.Errorf("%s\nreads back as %+v, %v", text, config, err)
+			}
+		})
+	}
+}
+
+func TestTuningEndsAsDsNvmeTuneDoes(t *testing.T) {
+	best := Setting{false, false, 2, 128, 16 * mib}
+	r := Tuning{Best: best, Points: []Point{
+		{Setting: best, Read: []float64{gib, 12.5 * gib, 20 * gib}, Write: []float64{3 * gib, 3 * gib, 0}},
+		{Read: []float64{99 * gib}, Write: []float64{99 * gib}},
+	}}
+	const want = `
+Best performance (GB/sec): read = 12.50, write =  3.00
+{
+   "aio": {
+      "single_submit": false,
+      "overlap_events": false,
+      "intra_op_parallelism": 2,
+      "queue_depth": 128,
+      "block_size": 16777216
+   }
+}
+`
+	if got := r.String(); !strings.HasSuffix(got, want) || !strings.Contains(got, "DeepSpeed itself needs overlap_events") {
+		t.Errorf("got\n%s", got)
+	}
+}
