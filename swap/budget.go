@@ -34,6 +34,7 @@ func (s *Store) padded(n int64) int64 { return extent.RoundUp(n, s.space.unit) }
 type budgetPool struct {
 	*pinmem.Pool
 	budget int64
+	size   int64 // of every buffer, or 0 if they vary
 }
 
 // alloc is for a caller who has counted n bytes against the budget itself.
@@ -54,15 +55,17 @@ type poolCache struct {
 	closed bool
 }
 
-func (c *poolCache) take(budget int64) budgetPool {
+// take keeps a pool only for buffers of the same size: others would leave gaps
+// in its mappings, which it makes up for by mapping more than the budget.
+func (c *poolCache) take(budget, size int64) budgetPool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p := c.idle; p.budget == budget {
+	if p := c.idle; p.budget == budget && p.size == size {
 		c.idle = budgetPool{}
 		return p
 	}
 	c.drop()
-	return budgetPool{pinmem.NewPool(budget), budget}
+	return budgetPool{pinmem.NewPool(budget), budget, size}
 }
 
 // give takes back a pool that has nothing lent out.

@@ -49,6 +49,8 @@ func (l *Loan) Release() error {
 // later ones into at most budget bytes of pinned memory (256 MiB for 0). A name
 // may come more than once. For a backward pass, give the names in reverse.
 //
+// With tensors of unequal sizes, the gaps between them can add as much again.
+//
 // Each tensor is the value that Get would return at its turn, so the loop may
 // change the store. After an error the loop ends. A tensor that does not fit in
 // the budget beside the kept ones fails with ErrBudget. However the loop is
@@ -57,7 +59,7 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 	return func(yield func(*Loan, error) bool) {
 		budget, err := checkBudget(budget)
 		if err == nil {
-			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget)}
+			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget, 0)}
 			p.ctx, p.cancel = context.WithCancel(ctx)
 			defer p.close()
 			err = p.run(names, yield)
@@ -111,7 +113,7 @@ func lend(l *Loan, yield func(*Loan, error) bool) (more bool, err error) {
 // next returns the loan for names[0].
 func (p *prefetcher) next(names []string) (*Loan, error) {
 	if len(p.queue) > 0 && !p.store.isCurrent(p.queue[0].entry) {
-		p.discard()
+		p.refresh()
 	}
 	// An error counts only at its own turn: until then the loop can still mend it.
 	if err := p.fill(names[len(p.queue):]); len(p.queue) == 0 {
@@ -124,6 +126,23 @@ func (p *prefetcher) next(names []string) (*Loan, error) {
 	}
 	p.queue[0], p.queue, p.ahead = nil, p.queue[1:], p.ahead-l.size
 	return l, nil
+}
+
+// refresh deals with a change to the first tensor of the queue. It reads that
+// one again, or empties the queue if more has changed or the room is needed.
+func (p *prefetcher) refresh() {
+	stale, rest := p.queue[0], p.queue[1:]
+	if len(rest) == 0 || !p.store.isCurrent(rest[0].entry) {
+		p.discard()
+		return
+	}
+	<-stale.read
+	_ = stale.Release() // never yielded, so nothing else uses it
+	p.queue, p.ahead = nil, p.ahead-stale.size
+	_, err := p.startBatch([]string{stale.Name}, 0)
+	if p.queue = append(p.queue, rest...); err != nil {
+		p.discard()
+	}
 }
 
 func (s *Store) isCurrent(e *entry) bool {

@@ -151,3 +151,35 @@ func TestPrefetchFailsAtTheFaultyTurn(t *testing.T) {
 		t.Errorf("%d kept tensors in a budget for 2", turns)
 	}
 }
+
+func TestPrefetchRereadsOnlyWhatChanged(t *testing.T) {
+	const size = 16 << 10
+	w := newWorkbench(t, swap.Options{})
+	var names []string
+	for _, name := range w.addMany(40, size) {
+		names = append(names, name, "sum")
+	}
+	w.add("sum", swap.U8, size)
+	before := w.Stats().BytesRead
+	turns, err := w.loop(t.Context(), names, 0, func(_ int, l *swap.Loan) bool {
+		if l.Name == "sum" {
+			w.add("sum", swap.U8, size)
+		}
+		return true
+	})
+	w.ok(err)
+	if read := w.Stats().BytesRead - before; turns != len(names) || read > int64(2*len(names)*size) {
+		t.Errorf("%d turns read %d tensors", turns, read/size)
+	}
+
+	// The new value needs the room of what was read ahead.
+	turns, err = w.loop(t.Context(), names[:8], 4*size, func(i int, _ *swap.Loan) bool {
+		if i == 0 {
+			w.add("sum", swap.U8, 4*size)
+		}
+		return true
+	})
+	if w.ok(err); turns != 8 {
+		t.Errorf("%d turns", turns)
+	}
+}

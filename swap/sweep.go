@@ -75,7 +75,7 @@ func (s *Store) Sweep(ctx context.Context, groups []Group, opts SweepOptions, up
 	if err != nil {
 		return err
 	}
-	w := &sweep{store: s, plan: plan, update: update, pool: s.pools.sweep.take(budget)}
+	w := &sweep{store: s, plan: plan, update: update, pool: s.pools.sweep.take(budget, plan.bufferSize)}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.buffers = make(chan struct{}, plan.buffers)
 	w.tiles = make(chan tile, workers)
@@ -258,8 +258,16 @@ func (w *sweep) process(t tile) {
 }
 
 func (w *sweep) writeBack(l *load) {
+	if w.plan.updates {
+		w.fail(w.write(l))
+	}
+	w.fail(l.buffer.Free())
+	<-w.buffers
+}
+
+func (w *sweep) write(l *load) error {
 	f := w.store.newFlow(w.ctx, true)
-	w.fail(f.run(func() {
+	return f.run(func() {
 		if f.err == nil {
 			f.fail(w.store.placeTiles(w.plan, l.tiles))
 		}
@@ -269,7 +277,5 @@ func (w *sweep) writeBack(l *load) {
 				f.addMemory(m.next, m.bytes(t.offset), t.mem[j], true)
 			}
 		}
-	}))
-	w.fail(l.buffer.Free())
-	<-w.buffers
+	})
 }

@@ -289,3 +289,38 @@ func TestRefusedSweepChangesNothing(t *testing.T) {
 	w.verify()
 	w.ok(w.Close())
 }
+
+func TestSweepsWithOtherTilesKeepTheBudget(t *testing.T) {
+	const budget = 16 << 20
+	w := newWorkbench(t, swap.Options{})
+	w.ok(w.PutZeros(t.Context(), vector("a", swap.U8, 2*budget)))
+	base := pinmem.ReadStats().Bytes
+	for _, workers := range []int{1, 2, 8, 1} {
+		w.ok(w.Sweep(t.Context(), []swap.Group{{Read: []string{"a"}}}, swap.SweepOptions{Budget: budget, Workers: workers}, func(swap.Tile) error {
+			time.Sleep(5 * time.Millisecond) // lets the reading take every buffer
+			w.withinBudget(base, budget)
+			return nil
+		}))
+	}
+}
+
+func TestSweepIsRefusedIfTheFreeSpaceIsSmallHoles(t *testing.T) {
+	w := newWorkbench(t, swap.Options{MaxSize: 4 << 20})
+	large := w.add("large", swap.U8, 1<<20)
+	small := w.addMany(80, 32<<10)
+	for i := 0; i < len(small); i += 2 {
+		w.ok(w.Delete(small[i]))
+		delete(w.want, small[i])
+	}
+	w.ok(w.Commit(t.Context()))
+	w.fails(w.Sweep(t.Context(), []swap.Group{{Update: []string{large}}}, swap.SweepOptions{}, increment), swap.ErrFull)
+	w.verify()
+
+	var groups []swap.Group
+	for i := 1; i < len(small); i += 2 {
+		groups = append(groups, swap.Group{Update: small[i : i+1]})
+	}
+	w.ok(w.Sweep(t.Context(), groups, swap.SweepOptions{}, increment))
+	w.incremented(groups)
+	w.verify()
+}

@@ -107,7 +107,7 @@ func (s *Store) beginSweep(ctx context.Context, groups []Group, budget int64, wo
 		if err := p.size(budget, workers); err != nil {
 			return err
 		}
-		if err := s.space.ensure(p.newSpace()); err != nil {
+		if err := p.makeRoom(); err != nil {
 			return err
 		}
 		for m := range p.members() {
@@ -186,20 +186,29 @@ func (p *sweepPlan) size(budget int64, workers int) error {
 	return nil
 }
 
-// newSpace returns how much of the file the sweep takes beyond what it frees.
-func (p *sweepPlan) newSpace() (n int64) {
+// makeRoom grows the file by what the sweep takes beyond what it frees, so
+// that a lack of space shows before anything is changed.
+func (p *sweepPlan) makeRoom() error {
+	sp := &p.store.space
+	var all, whole int64 // whole counts full chunks, which do not fit in small holes
 	for m := range p.members() {
 		if m.next == nil {
 			continue
 		}
-		n += p.store.padded(m.old.Size)
+		all, whole = all+p.store.padded(m.old.Size), whole+extent.RoundDown(m.old.Size, chunkSize)
 		if m.old.refs == 1 {
-			for _, r := range runs(m.old.Chunks, m.old.Size, p.store.space.unit) {
-				n -= p.store.padded(r.n)
+			for _, r := range runs(m.old.Chunks, m.old.Size, sp.unit) {
+				all, whole = all-p.store.padded(r.n), whole-extent.RoundDown(r.n, chunkSize)
 			}
 		}
 	}
-	return n
+	for _, n := range sp.free.All() {
+		if whole <= 0 {
+			break
+		}
+		whole -= extent.RoundDown(n, chunkSize)
+	}
+	return sp.ensure(max(all, sp.free.Total()+whole))
 }
 
 // placeTiles finds room for the new chunks of tiles. It first frees the old

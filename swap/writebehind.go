@@ -32,20 +32,28 @@ type WriteBehind struct {
 	stop    func() bool
 	err     error // why it takes nothing
 	used    int64
-	lent    map[*byte]*pinmem.Buffer // by first byte; nil once it is handed back
-	puts    map[*Pending]struct{}    // running, or failed since the last Flush
+	lent    map[*byte]allocation  // by first byte
+	puts    map[*Pending]struct{} // running, or failed since the last Flush
+}
+
+// An allocation is memory from Alloc. It is zero once it is handed back.
+type allocation struct {
+	buffer *pinmem.Buffer
+	size   int64 // without the padding
 }
 
 // WriteBehind returns a WriteBehind that holds at most budget bytes (256 MiB
-// for 0). When ctx ends, its waits and unfinished puts fail.
+// for 0), counting each tensor as 16 KiB or more. With tensors of unequal
+// sizes, the gaps between them can add as much pinned memory again. When ctx
+// ends, its waits and unfinished puts fail.
 func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 	w := &WriteBehind{
 		store: s, ctx: ctx, writing: make(chan struct{}, maxAsync),
-		lent: make(map[*byte]*pinmem.Buffer), puts: make(map[*Pending]struct{}),
+		lent: make(map[*byte]allocation), puts: make(map[*Pending]struct{}),
 	}
 	w.changed.L = &w.mu
 	if budget, w.err = checkBudget(budget); w.err == nil {
-		w.pool = s.pools.writeBehind.take(budget)
+		w.pool = s.pools.writeBehind.take(budget, 0)
 	}
 	w.stop = context.AfterFunc(ctx, func() {
 		w.mu.Lock()
@@ -86,16 +94,16 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 		w.refund(padded)
 		return t, err
 	}
-	w.lent[&buffer.Bytes()[0]] = buffer
+	w.lent[&buffer.Bytes()[0]] = allocation{buffer, size}
 	return Tensor{Info: info, Data: buffer.Bytes()[:size:size]}, nil
 }
 
 // Put hands t over and returns before it is written. It fails only if it
 // refuses t, which then stays the caller's; failures of the write come at Flush.
 //
-// Memory from Alloc goes back to the budget and must not be used again. Any
-// other memory must not change until Flush, and counts against the budget until
-// it is written: Put waits for that room.
+// Memory from Alloc must be put whole. It goes back to the budget and must not
+// be used again. Any other memory must not change until Flush, and counts
+// against the budget until it is written: Put waits for that room.
 func (w *WriteBehind) Put(t Tensor) error {
 	sources, err := sourcesOf([]Tensor{t})
 	if err != nil {
@@ -107,14 +115,16 @@ func (w *WriteBehind) Put(t Tensor) error {
 	if len(t.Data) > 0 {
 		key = &t.Data[0]
 	}
-	buffer, ours := w.lent[key]
-	size := t.Size()
+	lent, ours := w.lent[key]
+	buffer, size := lent.buffer, t.Size()
 	switch err = w.usable(); {
 	case err != nil:
 	case !ours:
 		err = w.charge(size)
 	case buffer == nil:
 		err = errors.New("its memory was already handed over")
+	case size != lent.size:
+		err = fmt.Errorf("it has %d of the %d bytes from one Alloc, which must be put whole", size, lent.size)
 	default:
 		sources[0].data, sources[0].padded = buffer.Bytes()[:size], true
 		size = int64(len(buffer.Bytes()))
@@ -132,7 +142,7 @@ func (w *WriteBehind) Put(t Tensor) error {
 		return w.wrap(err)
 	}
 	if w.puts[p] = struct{}{}; ours {
-		w.lent[key] = nil
+		w.lent[key] = allocation{}
 	}
 	go w.write(p, u, key, buffer, size)
 	return nil
@@ -204,8 +214,8 @@ func (w *WriteBehind) Close() error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, buffer := range w.lent {
-		err = errors.Join(err, buffer.Free())
+	for _, lent := range w.lent {
+		err = errors.Join(err, lent.buffer.Free())
 	}
 	clear(w.lent)
 	w.store.pools.writeBehind.give(w.pool)

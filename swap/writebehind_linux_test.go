@@ -95,3 +95,19 @@ func TestWriteBehindFailures(t *testing.T) {
 		}
 	}
 }
+
+// The store would pad the part with zeros, and reuse the rest too early.
+func TestWriteBehindRefusesAPartOfItsBuffer(t *testing.T) {
+	w := newWorkbench(t, swap.Options{})
+	behind := w.WriteBehind(t.Context(), 0)
+	defer behind.Close()
+	whole, err := behind.Alloc(vector("whole", swap.U8, 200))
+	w.ok(err)
+	w.want["renamed"] = testenv.Random(1, 200)
+	copy(whole.Data, w.want["renamed"])
+	if err := behind.Put(swap.Tensor{Info: vector("part", swap.U8, 100), Data: whole.Data[:100]}); err == nil || !strings.Contains(err.Error(), "whole") {
+		t.Fatalf("Put of a part: %v", err)
+	}
+	w.ok(behind.Put(swap.Tensor{Info: vector("renamed", swap.F32, 50), Data: whole.Data}))
+	w.verify()
+}
