@@ -349,3 +349,10 @@ func FuzzParseDeepSpeedConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestConfigExplainsABraceLostInAnUnquotedWord(t *testing.T) {
+	_, err := ParseDeepSpeedConfig([]byte("{\n\"bf16\": {\"enabled\": True},\n\"aio\": {}\n}"))
+	if err == nil || !strings.Contains(err.Error(), "rest of its line") {
+		t.Errorf("got %v", err)
+	}
+}
