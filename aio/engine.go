@@ -125,7 +125,7 @@ func (e *Engine) Close() (err error) {
 			err = errors.Join(err, closeErr)
 		}
 		e.stopLanes()
-		err = errors.Join(err, e.staging.close())
+		err = errors.Join(err, e.closeStaging())
 	})
 	return err
 }

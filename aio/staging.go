@@ -53,14 +53,18 @@ func (st *staging) init(e *Engine) {
 	st.device = copiers{engine: e, maxSlots: st.maxSlots - st.maxSlots/8, limit: deviceCopiers, work: st.device.run}
 }
 
-func (st *staging) close() (err error) {
+func (e *Engine) closeStaging() (err error) {
+	st := &e.staging
 	if st.pool == nil {
 		return nil
 	}
-	for _, slot := range st.free {
+	e.mu.Lock() // the end of a context can still call cancel, which looks at the slots
+	free := st.free
+	st.free = nil
+	e.mu.Unlock()
+	for _, slot := range free {
 		err = errors.Join(err, slot.Free())
 	}
-	st.free = nil
 	return errors.Join(err, st.pool.Close())
 }
 
