@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -101,10 +102,29 @@ func Stat(fd int) (FileInfo, error) {
 		if info.OffsetAlign == 0 {
 			info.NoDirect = "the filesystem reports no direct I/O for this file"
 		}
-	} else if st := new(unix.Statfs_t); info.Regular && unix.Fstatfs(fd, st) == nil && st.Type == unix.TMPFS_MAGIC {
-		info.NoDirect = "tmpfs keeps its files in memory" // though it accepts the flag
+	} else if info.Regular {
+		info.NoDirect = keptInMemory(fd)
 	}
 	return info, nil
+}
+
+// keptInMemory says why a file that accepts O_DIRECT is cached even so, or "".
+func keptInMemory(fd int) string {
+	var st unix.Statfs_t
+	switch {
+	case unix.Fstatfs(fd, &st) != nil:
+	case st.Type == unix.TMPFS_MAGIC:
+		return "tmpfs keeps its files in memory"
+	case st.Type == unix.OVERLAYFS_SUPER_MAGIC:
+		// An overlay hides the type of its layers, but passes on the question
+		// where a file lies, which the filesystems for disks can answer.
+		const ioctlFiemap = 0xc020660b
+		query := struct{ start, length, _, _ uint64 }{length: 1}
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), ioctlFiemap, uintptr(unsafe.Pointer(&query))); errno == unix.EOPNOTSUPP {
+			return "the overlay's layer has no disk blocks, as on tmpfs"
+		}
+	}
+	return ""
 }
 
 // Transfer is one pread, pwrite, preadv or pwritev.
