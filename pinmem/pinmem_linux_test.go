@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -211,12 +212,20 @@ func TestPoolWaiters(t *testing.T) {
 }
 
 func TestPoolLendsWhatFitsItsLimit(t *testing.T) {
-	pool := pinmem.NewPool(6 << 20)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	pool, before := pinmem.NewPool(6<<20), pinmem.ReadStats().Bytes
 	defer pool.Close()
 	for _, sizes := range [][]int{{1 << 20, 5 << 20}, {6 << 20}, {4096, 5 << 20, 1<<20 - 64<<10}} {
 		var held []*pinmem.Buffer
 		for _, size := range sizes {
-			b, err := pool.TryGet(size)
+			most := max(before+6<<20, pinmem.ReadStats().Bytes)
+			if b, _ := pool.TryGet(size); pinmem.ReadStats().Bytes > most {
+				t.Fatalf("TryGet mapped beyond the limit for %d of %v", size, sizes)
+			} else if b != nil {
+				_ = b.Free()
+			}
+			b, err := pool.Get(ctx, size)
 			if b == nil {
 				t.Fatalf("no room for %d of %v: %v", size, sizes, err)
 			}

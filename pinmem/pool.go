@@ -26,7 +26,7 @@ const slabSize = 2 * sysio.HugePage
 // is needed, and keeps it for reuse.
 //
 // Small buffers share mappings. So that the gaps between them never make a
-// request wait that fits the limit, the pool may map more than the limit for as
+// request wait that fits the limit, Get may map more than the limit for as
 // long as that request's buffer is lent out, but never more than twice as much.
 //
 // The caller owns a buffer until it calls the buffer's Free. A reused buffer
@@ -71,7 +71,7 @@ func (p *Pool) Get(ctx context.Context, size int) (*Buffer, error) {
 		return nil, errPoolClosed
 	}
 	for {
-		if b, err := p.TryGet(size); b != nil || err != nil {
+		if b, err := p.take(size, 2*p.limit); b != nil || err != nil {
 			return b, err
 		}
 		select {
@@ -83,11 +83,16 @@ func (p *Pool) Get(ctx context.Context, size int) (*Buffer, error) {
 	}
 }
 
-// TryGet is Get without the wait: it returns nil, nil if there is no room now.
+// TryGet is Get for work that can be put off: it neither waits nor maps more
+// than the limit, and returns nil, nil if it would have to.
 func (p *Pool) TryGet(size int) (*Buffer, error) {
 	if err := p.check(size); err != nil {
 		return nil, err
 	}
+	return p.take(size, p.limit)
+}
+
+func (p *Pool) take(size int, maxMapped int64) (*Buffer, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -100,7 +105,11 @@ func (p *Pool) TryGet(size int) (*Buffer, error) {
 	if p.lent+need > p.limit {
 		return nil, nil
 	}
+	var busy int64
 	for _, s := range p.slabs {
+		if !s.idle() {
+			busy += int64(len(s.Mem))
+		}
 		// A small buffer would keep a large mapping from its next large request.
 		if int64(len(s.Mem)) > max(slabSize, 2*need) {
 			continue
@@ -110,11 +119,11 @@ func (p *Pool) TryGet(size int) (*Buffer, error) {
 			return s.buffer(int(off), size, p), nil
 		}
 	}
+	if busy+need > maxMapped {
+		return nil, nil
+	}
 	if err := p.unmapIdle(p.limit - need); err != nil {
 		return nil, err
-	}
-	if p.mapped+need > 2*p.limit {
-		return nil, nil
 	}
 	// A whole number of such requests, so that equal buffers waste nothing.
 	n := max(min(slabSize, p.limit-p.mapped)/need, 1) * need
@@ -169,13 +178,15 @@ func (p *Pool) put(s *slab, mem []byte) error {
 	return p.unmapIdle(p.limit)
 }
 
+func (s *slab) idle() bool { return s.free.Total() == int64(len(s.Mem)) }
+
 // unmapIdle gives back unused slabs until at most target bytes are mapped.
 func (p *Pool) unmapIdle(target int64) (err error) {
 	if p.mapped <= target {
 		return nil
 	}
 	p.slabs = slices.DeleteFunc(p.slabs, func(s *slab) bool {
-		if p.mapped <= target || s.free.Total() < int64(len(s.Mem)) {
+		if p.mapped <= target || !s.idle() {
 			return false
 		}
 		p.mapped -= int64(len(s.Mem))

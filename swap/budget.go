@@ -37,13 +37,14 @@ type budgetPool struct {
 	size   int64 // of every buffer, or 0 if they vary
 }
 
-// alloc is for a caller who has counted n bytes against the budget itself.
-func (p budgetPool) alloc(n int64) (*pinmem.Buffer, error) {
-	b, err := p.TryGet(int(n))
-	if b == nil && err == nil {
-		err = fmt.Errorf("%w: buffers that should have been given back are still in use", ErrBudget)
+// alloc is for a caller who has counted n bytes against the budget itself. If
+// the gaps between lent buffers leave no room, it returns nil to a caller who
+// can wait for one of those to come back. Any other gets memory of its own.
+func (p budgetPool) alloc(n int64, canWait bool) (*pinmem.Buffer, error) {
+	if b, err := p.TryGet(int(n)); b != nil || err != nil || canWait {
+		return b, err
 	}
-	return b, err
+	return pinmem.Alloc(int(n))
 }
 
 // A poolCache keeps the pool of the last pipeline of one kind, because a
@@ -56,7 +57,7 @@ type poolCache struct {
 }
 
 // take keeps a pool only for buffers of the same size: others would leave gaps
-// in its mappings, which it makes up for by mapping more than the budget.
+// in its mappings.
 func (c *poolCache) take(budget, size int64) budgetPool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -49,8 +49,6 @@ func (l *Loan) Release() error {
 // later ones into at most budget bytes of pinned memory (256 MiB for 0). A name
 // may come more than once. For a backward pass, give the names in reverse.
 //
-// With tensors of unequal sizes, the gaps between them can add as much again.
-//
 // Each tensor is the value that Get would return at its turn, so the loop may
 // change the store. After an error the loop ends. A tensor that does not fit in
 // the budget beside the kept ones fails with ErrBudget. However the loop is
@@ -227,8 +225,8 @@ func (p *prefetcher) newLoan(e *entry, read chan struct{}) (*Loan, error) {
 		return nil, tensorError{e.Name, fmt.Errorf("%w: it takes %d bytes, and kept tensors leave %d of %d", ErrBudget, l.size, p.pool.budget-lent, p.pool.budget)}
 	}
 	var err error
-	if l.buffer, err = p.pool.alloc(l.size); err != nil {
-		return nil, tensorError{e.Name, err}
+	if l.buffer, err = p.pool.alloc(l.size, len(p.queue) > 0); l.buffer == nil {
+		return nil, tensorError{e.Name, cmp.Or(err, ErrBudget)}
 	}
 	l.Info, l.Data = e.info(), l.buffer.Bytes()[:e.Size:e.Size]
 	p.lent.Add(l.size)

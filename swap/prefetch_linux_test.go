@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -180,6 +183,36 @@ func TestPrefetchRereadsOnlyWhatChanged(t *testing.T) {
 		return true
 	})
 	if w.ok(err); turns != 8 {
+		t.Errorf("%d turns", turns)
+	}
+}
+
+func TestMixedSizesStayWithinTheBudget(t *testing.T) {
+	const budget = 6 << 20
+	w := newWorkbench(t, swap.Options{})
+	rng := rand.New(rand.NewPCG(1, 1))
+	var infos []swap.Info
+	var names []string
+	for i := range 60 {
+		info := vector(fmt.Sprint(i), swap.U8, 1+rng.IntN(budget>>rng.IntN(6)))
+		infos, names = append(infos, info), append(names, info.Name)
+	}
+	base, behind := pinmem.ReadStats().Bytes, w.WriteBehind(t.Context(), budget)
+	for i, info := range infos {
+		tensor, err := behind.Alloc(info)
+		w.ok(err)
+		w.withinBudget(base, budget)
+		w.want[info.Name] = testenv.Random(uint64(i), len(tensor.Data))
+		copy(tensor.Data, w.want[info.Name])
+		w.ok(behind.Put(tensor))
+	}
+	w.ok(behind.Close())
+	base = pinmem.ReadStats().Bytes
+	turns, err := w.loop(t.Context(), names, budget, func(int, *swap.Loan) bool {
+		w.withinBudget(base, budget)
+		return true
+	})
+	if w.ok(err); turns != len(names) {
 		t.Errorf("%d turns", turns)
 	}
 }

@@ -199,7 +199,7 @@ func (w *sweep) feed() {
 			w.fail(err)
 			return
 		}
-		buffer, err := w.pool.alloc(w.plan.bufferSize)
+		buffer, err := w.pool.alloc(w.plan.bufferSize, false)
 		if err != nil {
 			w.fail(err)
 			return

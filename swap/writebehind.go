@@ -31,6 +31,7 @@ type WriteBehind struct {
 	changed sync.Cond // used fell, or a reason to stop waiting arose
 	stop    func() bool
 	err     error // why it takes nothing
+	running int   // puts
 	used    int64
 	lent    map[*byte]allocation  // by first byte
 	puts    map[*Pending]struct{} // running, or failed since the last Flush
@@ -43,9 +44,8 @@ type allocation struct {
 }
 
 // WriteBehind returns a WriteBehind that holds at most budget bytes (256 MiB
-// for 0), counting each tensor as 16 KiB or more. With tensors of unequal
-// sizes, the gaps between them can add as much pinned memory again. When ctx
-// ends, its waits and unfinished puts fail.
+// for 0), counting each tensor as 16 KiB or more. When ctx ends, its
+// waits and unfinished puts fail.
 func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 	w := &WriteBehind{
 		store: s, ctx: ctx, writing: make(chan struct{}, maxAsync),
@@ -89,7 +89,13 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 	if err := w.charge(padded); err != nil {
 		return t, err
 	}
-	buffer, err := w.pool.alloc(padded)
+	var buffer *pinmem.Buffer
+	for buffer == nil && err == nil {
+		if buffer, err = w.pool.alloc(padded, w.running > 0); buffer == nil && err == nil {
+			w.changed.Wait()
+			err = w.usable()
+		}
+	}
 	if err != nil {
 		w.refund(padded)
 		return t, err
@@ -144,6 +150,7 @@ func (w *WriteBehind) Put(t Tensor) error {
 	if w.puts[p] = struct{}{}; ours {
 		w.lent[key] = allocation{}
 	}
+	w.running++
 	go w.write(p, u, key, buffer, size)
 	return nil
 }
@@ -165,6 +172,7 @@ func (w *WriteBehind) write(p *Pending, u *update, key *byte, buffer *pinmem.Buf
 	if err == nil {
 		delete(w.puts, p)
 	}
+	w.running--
 	w.refund(size)
 	w.store.finishPut(p, u.entries, err)
 }
