@@ -114,3 +114,17 @@ func engineWith(t *testing.T, config aio.Config) *aio.Engine {
 	t.Cleanup(func() { _ = e.Close() })
 	return e
 }
+
+func TestZeroValuesFailCleanly(t *testing.T) {
+	var model swap.Safetensors
+	var loan swap.Loan
+	_, statErr := model.Stat("a")
+	for i, err := range []error{statErr, model.Load(t.Context(), nil), loan.Release(), new(swap.Pending).Wait()} {
+		if err == nil {
+			t.Errorf("call %d succeeded", i)
+		}
+	}
+	if len(model.Infos())+len(model.Metadata()) > 0 || model.Close() != nil {
+		t.Error("the zero Safetensors is not empty")
+	}
+}

@@ -24,7 +24,7 @@ import (
 // call has returned.
 type Safetensors struct {
 	path       string
-	model      *safetensors.Model
+	model      safetensors.Model
 	files      []*aio.File // one for each shard
 	engine     *aio.Engine
 	ownsEngine bool
@@ -36,10 +36,11 @@ type Safetensors struct {
 // folder. The engine must outlive the result. If it is nil, the result has an
 // engine of its own.
 func OpenSafetensors(path string, engine *aio.Engine) (_ *Safetensors, err error) {
-	m := &Safetensors{path: path, engine: engine, ownsEngine: engine == nil}
-	if m.model, err = safetensors.Open(context.Background(), path); err != nil {
+	model, err := safetensors.Open(context.Background(), path)
+	if err != nil {
 		return nil, modelError("open", path, err)
 	}
+	m := &Safetensors{path: path, model: *model, engine: engine, ownsEngine: engine == nil}
 	if m.ownsEngine {
 		if m.engine, err = aio.New(aio.Config{}); err != nil {
 			return nil, newError("open", path, err)
@@ -166,6 +167,9 @@ func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, of
 
 // run returns the failure of the first load that has one.
 func (m *Safetensors) run(ctx context.Context, loads ...modelRead) error {
+	if m.engine == nil {
+		return newError("load", m.path, fs.ErrClosed)
+	}
 	ops := make([]*aio.Op, len(loads))
 	for i, l := range loads {
 		ops[i] = l.op
