@@ -150,8 +150,10 @@ func (s *search) fit(figure func(trial) float64) (level []float64, noise float64
 	for i, t := range s.trials {
 		logs[i] = math.Log(max(figure(t), math.SmallestNonzeroFloat64))
 	}
+	var expected []float64
+	var samples [][]float64
 	for range 3 {
-		samples := make([][]float64, len(s.settings))
+		samples = make([][]float64, len(s.settings))
 		for i, t := range s.trials {
 			samples[t.setting] = append(samples[t.setting], logs[i]-drift[i])
 		}
@@ -161,10 +163,10 @@ func (s *search) fit(figure func(trial) float64) (level []float64, noise float64
 		}
 		// One trial says little. What settings of the same kind reached counts as one more,
 		// within a bound: block size and depth, for one, make up for each other rather than add up.
-		for i, expected := range s.expect(level) {
+		expected = s.expect(level)
+		for i := range level {
 			own := float64(len(samples[i]))
-			expected = min(max(expected, level[i]-clearlyPoor), level[i]+clearlyPoor)
-			level[i] = (own*level[i] + expected) / (own + 1)
+			level[i] += min(max(expected[i]-level[i], -clearlyPoor), clearlyPoor) / (own + 1)
 		}
 		for i, t := range s.trials {
 			rest[i] = logs[i] - level[t.setting]
@@ -176,7 +178,11 @@ func (s *search) fit(figure func(trial) float64) (level []float64, noise float64
 		}
 	}
 	for i, t := range s.trials {
-		rest[i] = math.Abs(logs[i] - drift[i] - level[t.setting])
+		centre := level[t.setting]
+		if len(samples[t.setting]) == 1 {
+			centre = expected[t.setting] // a lone trial is always close to its own level
+		}
+		rest[i] = math.Abs(logs[i] - drift[i] - centre)
 	}
 	const deviationsPerMedian = 1.48 // of a normal distribution
 	return level, deviationsPerMedian * median(rest)
@@ -227,9 +233,8 @@ func (r ratings) cheapest(field []int) int {
 	return slices.MinFunc(field, func(a, b int) int { return cmp.Compare(r.cost[a], r.cost[b]) })
 }
 
-// within returns the settings that trail the fastest by at most so many standard errors, held between least and most.
-func (r ratings) within(field []int, standardErrors, least, most float64) []int {
-	leader := r.fastest(field)
+// within returns the settings that trail the leader by at most so many standard errors, held between least and most.
+func (r ratings) within(field []int, leader int, standardErrors, least, most float64) []int {
 	return slices.DeleteFunc(slices.Clone(field), func(i int) bool {
 		margin := standardErrors * r.noise * math.Sqrt(1/r.trials[leader]+1/r.trials[i])
 		return r.speed[leader]-r.speed[i] > min(max(margin, least), most)
@@ -238,16 +243,19 @@ func (r ratings) within(field []int, standardErrors, least, most float64) []int 
 
 // cull keeps at most n settings: the fastest, and the cheapest one that may yet tie with them.
 func (r ratings) cull(field []int, n int) []int {
-	field = r.within(field, 4, clearlyPoor, math.Inf(1))
+	slices.SortFunc(field, func(a, b int) int { return cmp.Compare(r.speed[b], r.speed[a]) })
+	// The yardstick is not the very first, so that one lucky trial cannot clear the field.
+	field = r.within(field, field[min(finalists, len(field))-1], 3, clearlyPoor, math.Inf(1))
 	if len(field) <= n {
 		return field
 	}
-	slices.SortFunc(field, func(a, b int) int { return cmp.Compare(r.speed[b], r.speed[a]) })
-	if thrifty := r.cheapest(r.within(field, 2, leastTie, math.Inf(1))); !slices.Contains(field[:n], thrifty) {
+	if thrifty := r.cheapest(r.within(field, field[0], 2, leastTie, math.Inf(1))); !slices.Contains(field[:n], thrifty) {
 		field[n-1] = thrifty
 	}
 	return field[:n]
 }
 
 // ties returns the settings that cannot be told from the fastest.
-func (r ratings) ties(field []int) []int { return r.within(field, 2, leastTie, mostTie) }
+func (r ratings) ties(field []int) []int {
+	return r.within(field, r.fastest(field), 2, leastTie, mostTie)
+}

@@ -142,6 +142,20 @@ func TestSearchDropsPoorSettingsAndAlternates(t *testing.T) {
 	}
 }
 
+func TestOneLuckyTrialDoesNotWin(t *testing.T) {
+	lucky, calls := Setting{true, false, 8, 128, 8 * mib}, 0
+	d := &modelDisk{noise: 0.01, steady: true, speed: func(s Setting) float64 {
+		if s != lucky {
+			return 5
+		}
+		calls++
+		return 4 * when(calls == 1, 2)
+	}}
+	if got := choose(t, d.search(t, 1)); got == lucky {
+		t.Errorf("chose %v", got)
+	}
+}
+
 func TestSearchOnASlowDiskStillTriesEverySetting(t *testing.T) {
 	d := &modelDisk{noise: 0.01, steady: true, speed: func(s Setting) float64 { return landscapes["one lone winner"](s) / 50 }}
 	s := d.search(t, 1)

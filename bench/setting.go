@@ -19,6 +19,8 @@ const (
 	// Over all workers. A queue of the pool backend has up to 32 threads, and Go allows 10000.
 	maxQueues   = 256
 	maxRequests = 1 << 16
+	// With cgo a thread maps a stack of 8 MiB, and the process dies if it cannot. As much is left for the rest.
+	queueMemory = 16 * mib
 
 	maxLoops = 1_000_000
 )
@@ -59,6 +61,9 @@ func checkQueues(c aio.Config, workers int) error {
 	case queues > maxQueues:
 		return fmt.Errorf("%s with --io_parallel %d make %d queues; want at most %d",
 			plural(workers, "worker"), max(c.Parallelism, 1), queues, maxQueues)
+	case int64(queues) > mappableMemory()/queueMemory:
+		return fmt.Errorf("%s with --io_parallel %d: the threads would not fit the memory limit of %s (ulimit -v or -d)",
+			plural(workers, "worker"), max(c.Parallelism, 1), size.Format(mappableMemory()))
 	case queues*c.QueueDepth > maxRequests:
 		return fmt.Errorf("--queue_depth %d on %s makes %d requests in flight; want at most %d",
 			c.QueueDepth, plural(queues, "queue"), queues*c.QueueDepth, maxRequests)

@@ -68,11 +68,23 @@ func procValue(path, prefix string) string {
 	return ""
 }
 
+// mappableMemory is the lower of ulimit -v and ulimit -d.
+func mappableMemory() int64 {
+	most := uint64(math.MaxInt64)
+	for _, resource := range []int{unix.RLIMIT_AS, unix.RLIMIT_DATA} {
+		var limit unix.Rlimit
+		if unix.Getrlimit(resource, &limit) == nil {
+			most = min(most, limit.Cur)
+		}
+	}
+	return int64(most)
+}
+
 // availableMemory is what the machine can spare, or the container's limit if that is less.
 func availableMemory() int64 {
-	available := int64(math.MaxInt64)
+	available := mappableMemory()
 	if n, err := strconv.ParseInt(strings.TrimSuffix(procValue("/proc/meminfo", "MemAvailable:"), " kB"), 10, 64); err == nil {
-		available = n * kib
+		available = min(available, n*kib)
 	}
 	for _, path := range []string{
 		"/sys/fs/cgroup" + procValue("/proc/self/cgroup", "0::") + "/memory.max",

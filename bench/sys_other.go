@@ -5,6 +5,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"time"
@@ -16,6 +17,7 @@ var errNotLinux = fmt.Errorf("the benchmarks need Linux: %w", errors.ErrUnsuppor
 func statFilesystem(string) (string, int64, error) { return "", 0, errNotLinux }
 func volumeOf(os.FileInfo) uint64                  { return 0 }
 func cpuTime() time.Duration                       { return 0 }
+func mappableMemory() int64                        { return math.MaxInt64 }
 func availableMemory() int64                       { return 0 }
 func dropCache(*os.File) error                     { return errNotLinux }
 func pread(uintptr, []byte, int64) error           { return errNotLinux }

@@ -40,7 +40,8 @@ func TestTune(t *testing.T) {
 
 			// What is printed is a config, just as it stands.
 			text := r.String()
-			config, err := handle.ParseDeepSpeedConfig([]byte(text[strings.Index(text, "\n{"):]))
+			_, object, _ := strings.Cut(text, "\n{")
+			config, err := handle.ParseDeepSpeedConfig([]byte("{" + object))
 			if err != nil || len(config.Warnings) > 0 || config.AIO != r.Best.handleConfig("") {
 				t.Errorf("%s\nreads back as %+v, %v", text, config, err)
 			}
@@ -68,5 +69,10 @@ Best performance (GB/sec): read = 12.50, write =  3.00
 `
 	if got := r.String(); !strings.HasSuffix(got, want) || !strings.Contains(got, "DeepSpeed itself needs overlap_events") {
 		t.Errorf("got\n%s", got)
+	}
+	for line := range strings.Lines(r.Verbose()) {
+		if len(line) > 80 && !strings.HasPrefix(line, "note") {
+			t.Errorf("too wide for a terminal: %s", line)
+		}
 	}
 }

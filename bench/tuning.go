@@ -99,7 +99,7 @@ func (t *Tuning) text(all bool) string {
 
 	points := slices.Clone(t.Points)
 	slices.SortStableFunc(points, func(a, b Point) int { return cmp.Compare(b.Rating, a.Rating) })
-	lines := [][]string{{"block", "depth", "queues", "submit", "overlap", "read", "write", "CPU s/GiB", "trials", "rating", ""}}
+	lines := [][]string{{"  block", "depth", "rings", "submit", "overlap", "read", "write", "CPU/GiB", "trials", "rating"}}
 	var read, write float64
 	trials := 0
 	for _, p := range points {
@@ -113,7 +113,7 @@ func (t *Tuning) text(all bool) string {
 	}
 	b.WriteString("\n")
 	table(&b, lines)
-	fmt.Fprintf(&b, "\nSpeeds are medians in GiB/s. %s of %s took %s.\nThe run wrote %s.\n",
+	fmt.Fprintf(&b, "\n* is chosen, = tied with it. Speeds are medians in GiB/s; CPU is in seconds.\n%s of %s took %s. The run wrote %s.\n",
 		plural(trials, "trial"), plural(len(points), "setting"), formatSeconds(t.Seconds), size.Format(t.Written))
 	if t.Check != nil {
 		t.Check.describe(&b)
@@ -132,10 +132,11 @@ func (p Point) cells(chosen bool) []string {
 	}
 	read, write := p.Speeds()
 	return []string{
-		size.Format(int64(p.BlockSize)), strconv.Itoa(p.QueueDepth), strconv.Itoa(p.Parallelism),
+		either(chosen, "* ", either(p.Tied, "= ", "  ")) + size.Format(int64(p.BlockSize)),
+		strconv.Itoa(p.QueueDepth), strconv.Itoa(p.Parallelism),
 		either(p.SingleSubmit, "single", "batch"), either(p.OverlapEvents, "yes", "no"),
 		either(read > 0, figure(read), "-"), either(write > 0, figure(write), "-"), figure(p.CPUSecondsPerGiB),
-		strconv.Itoa(len(p.Read)), fmt.Sprintf("%.2f", p.Rating), either(chosen, "chosen", either(p.Tied, "tied", "")),
+		strconv.Itoa(len(p.Read)), fmt.Sprintf("%.2f", p.Rating),
 	}
 }
 

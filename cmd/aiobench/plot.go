@@ -123,7 +123,7 @@ func sans(points font.Length) font.Font {
 
 func (c chart) draw(page draw.Canvas) error {
 	page.SetColor(color.White)
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	page = draw.Crop(page, plotMargin, -plotMargin, plotMargin, -plotMargin)
 
 	legend := plot.NewLegend()
