@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -248,17 +249,19 @@ func (c *crew) setups(s Setting) []Setup {
 	setups := make([]Setup, len(c.workers))
 	for i, w := range c.workers {
 		status := w.handle.Status()
-		mode := aio.Mode{Direct: status.BufferedReason == "", Reason: status.BufferedReason}
+		mode := aio.Mode{Direct: status.BufferedReason == "", Reason: strings.TrimPrefix(status.BufferedReason, w.path()+": ")}
 		setups[i] = setupOf(w.dir, c.size, s.handleConfig(c.backend).EngineConfig(), status, mode)
 		w.window.describe(&setups[i])
 	}
 	return setups
 }
 
+// path names the file in use: the handle wants a name, and the file has no other.
+func (w *worker) path() string { return fmt.Sprint("/proc/self/fd/", w.file.Fd()) }
+
 // move is one op of the handle on the first n bytes.
 func (w *worker) move(write bool, n int64) error {
-	path := fmt.Sprint("/proc/self/fd/", w.file.Fd()) // the handle wants a name, and the file has no other
-	err := w.window.transfer(w.handle, write, path, n)
+	err := w.window.transfer(w.handle, write, w.path(), n)
 	if err == nil && write && w.handle.Status().BufferedReason != "" {
 		return w.file.Sync() // or only the page cache would be timed
 	}
