@@ -24,6 +24,7 @@ type fioJob struct {
 	batch     int   // completions to wait for; 0 is 1
 	bytes     int64 // per pass
 	hugePages bool
+	newFile   bool // one pass over a new file, which is preallocated outside the timing
 }
 
 func (j fioJob) name() string {
@@ -61,6 +62,9 @@ func (f fixture) fio(job fioJob) side {
 	}
 	passes, warm := int64(1), false
 	run := func() (sample, error) {
+		if job.newFile {
+			return f.runFioOnNewFile(program, job)
+		}
 		s, err := f.runFio(program, job, passes)
 		// A short sample lengthens the next one. Repeating it instead would throw away fio's best runs.
 		if err == nil && s.elapsed < f.minSample {
@@ -122,6 +126,17 @@ func (f fixture) bestFio(job fioJob, blocks ...int) side {
 		}
 	}
 	return best.want(speed.atLeast(1), cpu.atMost(1))
+}
+
+func (f fixture) runFioOnNewFile(program string, job fioJob) (_ sample, err error) {
+	if f.raw, err = f.dir.create(); err != nil {
+		return sample{}, err
+	}
+	defer f.raw.Close()
+	if err := sysio.Allocate(int(f.raw.Fd()), 0, f.size); err != nil {
+		return sample{}, err
+	}
+	return f.runFio(program, job, 1)
 }
 
 func (f fixture) runFio(program string, job fioJob, passes int64) (sample, error) {

@@ -107,7 +107,11 @@ func (f fixture) countStaging(s side) side {
 }
 
 func firstWriteRow(f fixture) ([]side, error) {
-	return []side{f.timed("new file", f.firstWrite()), f.wholeFile("overwrite", fixture.writes).want(speed.atLeast(0.8))}, nil
+	return []side{
+		f.timed("new file", f.firstWrite()),
+		f.wholeFile("overwrite", fixture.writes).want(speed.atLeast(0.8)),
+		f.bestFio(fioJob{rw: "write", bytes: f.size, hugePages: true, newFile: true}, 2*mib),
+	}, nil
 }
 
 // firstWrite is a batch that writes the buffer to a new file.
