@@ -30,21 +30,14 @@ func (h *Handle) transferDevice(o *op, m device.Memory, opts Options) (int, erro
 	if err != nil {
 		return 0, o.errorAt(o.off, err)
 	}
-	o.mem = deviceMemory{m, size}
+	o.mem = deviceMemory{devcopy.Reader{Memory: m}, size}
 	return h.transfer(o, opts)
 }
 
 // deviceMemory keeps the size, so that the user's code never runs under a lock.
 type deviceMemory struct {
-	m    device.Memory
+	devcopy.Reader
 	size int64
-}
-
-func (d deviceMemory) ReadAt(p []byte, off int64) (int, error) {
-	if err := devcopy.FromDevice(d.m, p, off); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }
 
 func (d deviceMemory) Size() int64 { return d.size }
@@ -53,7 +46,7 @@ func (deviceMemory) lease() *pinned.Lease { return nil }
 
 func (d deviceMemory) newOp(write bool, f *aio.File, off int64) *aio.Op {
 	if write {
-		return aio.NewDeviceWrite(f, d.m, off)
+		return aio.NewDeviceWrite(f, d.Memory, off)
 	}
-	return aio.NewDeviceRead(f, d.m, off)
+	return aio.NewDeviceRead(f, d.Memory, off)
 }

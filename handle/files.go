@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 // maxOpenFiles is how many ops may hold a file at once. An unaligned write
@@ -13,7 +14,7 @@ import (
 // The ceiling is far more than keeps a drive busy, and bounds the ops' memory.
 func maxOpenFiles() int {
 	const ceiling = 4096
-	return int(min(max(descriptorLimit()/4, 1), ceiling))
+	return int(min(max(sysio.DescriptorLimit()/4, 1), ceiling))
 }
 
 // openFiles is shared by all handles, as the descriptor limit is.

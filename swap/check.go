@@ -11,10 +11,6 @@ import (
 	"github.com/nvmeaio/nvmeaio/internal/storefile"
 )
 
-// Progress is told how many of a long call's bytes are done. A nil Progress is
-// not called.
-type Progress func(done, total int64)
-
 // Check reads the whole store and verifies every tensor, current or committed,
 // both superblocks, both copies of the index, and that each block of the file
 // has exactly one use. It changes nothing, and commits wait for it, so progress
@@ -130,9 +126,9 @@ func (s *Store) checkRoots() (findings []error) {
 }
 
 func (s *Store) checkData(ctx context.Context, entries []*entry, progress Progress) (findings []error) {
-	var done, total int64
+	count := counter{progress: progress}
 	for _, e := range entries {
-		total += e.Size
+		count.total += e.Size
 	}
 	var last *entry
 	f := s.newFlow(ctx, false)
@@ -144,9 +140,7 @@ func (s *Store) checkData(ctx context.Context, entries []*entry, progress Progre
 	err := f.run(func() {
 		for _, e := range entries {
 			f.addCopied(e, 0, e.Size, func(p []byte, _ int64) error {
-				if done += int64(len(p)); progress != nil {
-					progress(done, total)
-				}
+				count.add(len(p))
 				return nil
 			})
 		}

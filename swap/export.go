@@ -3,12 +3,11 @@ package swap
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
-	"slices"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // ExportOptions are the settings of Export. The zero ExportOptions write all
@@ -37,7 +36,7 @@ type ExportOptions struct {
 // After a failure, a kill or a power loss the path leads to the old model or
 // the new one, whole. Export refuses to replace a store.
 func (s *Store) Export(ctx context.Context, path string, opts ExportOptions) error {
-	v, err := s.snapshot(ctx, distinct(opts.Names))
+	v, err := s.snapshot(ctx, tensor.Distinct(opts.Names))
 	if err != nil {
 		return s.wrap("export", err)
 	}
@@ -71,35 +70,4 @@ func (s *Store) spare(path string) error {
 		return errors.New("it is the store itself")
 	}
 	return spareStores(path)
-}
-
-// distinct returns each name once. It keeps nil and empty apart.
-func distinct(names []string) []string {
-	names = slices.Clone(names)
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-// A counter tells a Progress of the bytes that are added to it.
-type counter struct {
-	progress    Progress
-	done, total int64
-}
-
-func (c *counter) add(n int) {
-	if c.done += int64(n); c.progress != nil {
-		c.progress(c.done, c.total)
-	}
-}
-
-type countedWriter struct {
-	w     io.Writer
-	count *counter
-	err   error
-}
-
-func (c *countedWriter) Write(p []byte) (n int, _ error) {
-	n, c.err = c.w.Write(p)
-	c.count.add(n)
-	return n, c.err
 }

@@ -3,9 +3,7 @@ package swap
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
@@ -70,8 +68,8 @@ func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
 // inside it. It reads and checks only the 64 KiB chunks that they touch.
 func (s *Store) GetRange(ctx context.Context, name string, dst []byte, off int64) (Info, error) {
 	return s.getOne(ctx, name, func(f *flow, e *entry) {
-		if off < 0 || off > e.Size-int64(len(dst)) {
-			f.fail(tensorError{name, fmt.Errorf("%d bytes at %d are outside its %d: %w", len(dst), off, e.Size, fs.ErrInvalid)})
+		if err := checkRange(off, len(dst), e.Size); err != nil {
+			f.fail(tensorError{name, err})
 			return
 		}
 		f.addRange(e, off, dst)
@@ -143,11 +141,7 @@ func (s *Store) beginGet(ctx context.Context, tensors []Tensor) (*snapshot, erro
 	}
 	for i, e := range v.entries {
 		tensors[i].Info = e.info()
-		have, memErr := tensors[i].memorySize()
-		if memErr == nil && have < e.Size {
-			memErr = fmt.Errorf("%w: it takes %d bytes, and there is room for %d", io.ErrShortBuffer, e.Size, have)
-		}
-		if err == nil && memErr != nil {
+		if memErr := tensors[i].checkRoom(e.Size); err == nil && memErr != nil {
 			err = tensorError{e.Name, memErr}
 		}
 	}

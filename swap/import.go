@@ -9,6 +9,7 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // ImportOptions are the settings of Import. The zero ImportOptions take all tensors.
@@ -34,7 +35,7 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 	if err != nil {
 		return modelError("import", path, err)
 	}
-	names := distinct(opts.Names)
+	names := tensor.Distinct(opts.Names)
 	for _, name := range names {
 		if _, _, ok := model.Find(name); !ok {
 			return newError("import", path, tensorError{name, errNoTensor})

@@ -96,7 +96,7 @@ func Open(path string, opts Options) (s *Store, err error) {
 
 func openFile(engine *aio.Engine, path string, opts Options) (*aio.File, error) {
 	if opts.Temporary {
-		return openUnnamed(engine, path)
+		return openTemporary(engine, path)
 	}
 	flag := os.O_RDWR | os.O_CREATE
 	if opts.ReadOnly {
@@ -136,15 +136,15 @@ func openLocked(engine *aio.Engine, path string, flag int, exclusive bool) (*aio
 	return nil, cmp.Or(err, ErrLocked)
 }
 
-func openUnnamed(engine *aio.Engine, path string) (*aio.File, error) {
+func openTemporary(engine *aio.Engine, path string) (*aio.File, error) {
 	folder := path
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		folder = filepath.Dir(path)
 	}
-	file, err := os.OpenFile(folder, os.O_RDWR|sysio.Unnamed, 0o600)
+	file, err := sysio.OpenUnnamed(folder, folder, 0o600)
 	if err != nil {
 		// Without O_TMPFILE the file has a name for a moment.
-		if file, err = os.CreateTemp(folder, ".swap-*"); err != nil {
+		if file, err = os.CreateTemp(folder, ".nvmeaio-*.tmp"); err != nil {
 			return nil, err
 		}
 		defer func() { _ = os.Remove(file.Name()) }()

@@ -135,12 +135,8 @@ func (m *Safetensors) plan(t *Tensor) (modelRead, error) {
 		return modelRead{}, errNoTensor
 	}
 	t.Info = infoOf(e)
-	have, err := t.memorySize()
-	if err != nil {
+	if err := t.checkRoom(e.Size); err != nil {
 		return modelRead{}, err
-	}
-	if have < e.Size {
-		return modelRead{}, fmt.Errorf("%w: it takes %d bytes, and there is room for %d", io.ErrShortBuffer, e.Size, have)
 	}
 	l := modelRead{name: e.Name, shard: shard, off: m.model.Shards[shard].DataStart + e.Offset}
 	if t.Device != nil {
@@ -157,8 +153,7 @@ func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, of
 	if !ok {
 		return Info{}, newError("load", m.path, tensorError{name, errNoTensor})
 	}
-	if off < 0 || off > e.Size-int64(len(dst)) {
-		err := fmt.Errorf("%d bytes at %d are outside its %d: %w", len(dst), off, e.Size, fs.ErrInvalid)
+	if err := checkRange(off, len(dst), e.Size); err != nil {
 		return infoOf(e), newError("load", m.path, tensorError{name, err})
 	}
 	off += m.model.Shards[shard].DataStart + e.Offset

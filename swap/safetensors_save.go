@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/internal/devcopy"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/storefile"
@@ -59,23 +58,13 @@ func SaveSafetensors(ctx context.Context, path string, tensors []Tensor, opts Sa
 				return err
 			}
 			bufs = bufs[:0]
-			if _, err := w.ReadFrom(io.NewSectionReader(deviceReader{t.Device}, 0, entries[at].Size)); err != nil {
+			if _, err := w.ReadFrom(io.NewSectionReader(devcopy.Reader{Memory: t.Device}, 0, entries[at].Size)); err != nil {
 				return tensorError{t.Name, err}
 			}
 		}
 		return w.WriteBuffers(bufs...)
 	})
 	return out.Write()
-}
-
-// deviceReader turns the copy hook's panics and short counts into errors.
-type deviceReader struct{ memory device.Memory }
-
-func (r deviceReader) ReadAt(p []byte, off int64) (int, error) {
-	if err := devcopy.FromDevice(r.memory, p, off); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }
 
 // fileWriter returns an Output's WriteFile, whose contents come from fill.

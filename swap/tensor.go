@@ -3,6 +3,8 @@ package swap
 import (
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/device"
@@ -114,4 +116,21 @@ func (t Tensor) checkFilled() (int64, error) {
 		err = fmt.Errorf("shape %v of %s takes %d bytes, but the data has %d", t.Shape, t.DType, size, have)
 	}
 	return size, err
+}
+
+// checkRoom returns why t's memory cannot take size bytes.
+func (t Tensor) checkRoom(size int64) error {
+	have, err := t.memorySize()
+	if err == nil && have < size {
+		err = fmt.Errorf("%w: it takes %d bytes, and there is room for %d", io.ErrShortBuffer, size, have)
+	}
+	return err
+}
+
+// checkRange returns why n bytes at off are not a part of a tensor of that size.
+func checkRange(off int64, n int, size int64) error {
+	if off < 0 || off > size-int64(n) {
+		return fmt.Errorf("%d bytes at %d are outside its %d: %w", n, off, size, fs.ErrInvalid)
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -19,7 +20,7 @@ Put -- before a name that begins with a dash.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withStore(args[0], forWriting, func(store *swap.Store) error {
-				names := distinct(args[1:])
+				names := tensor.Distinct(args[1:])
 				for _, name := range names {
 					if err := store.Delete(name); err != nil {
 						return err

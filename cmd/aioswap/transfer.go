@@ -12,6 +12,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
 	"github.com/nvmeaio/nvmeaio/internal/cli"
 	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -94,7 +95,7 @@ With --shard-size, an OUT that does not end in .safetensors is a folder.`,
 				}
 				count := store.Stats().Tensors
 				if opts.Names != nil {
-					count = len(distinct(opts.Names))
+					count = len(tensor.Distinct(opts.Names))
 				}
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "exported %s, %s\n", countTensors(count), size.Format(moved))
 				return err
@@ -107,8 +108,6 @@ With --shard-size, an OUT that does not end in .safetensors is a folder.`,
 	flags.BoolVar(&skipDamaged, "skip-damaged", false, "check the store first, and leave out the tensors that are damaged")
 	return cmd
 }
-
-func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
 // undamaged returns those of names, or of all tensors, that can be read, and says which it drops.
 func undamaged(cmd *cobra.Command, store *swap.Store, names []string) ([]string, error) {
@@ -124,7 +123,7 @@ func undamaged(cmd *cobra.Command, store *swap.Store, names []string) ([]string,
 		names = slices.Collect(store.Names())
 	}
 	kept := []string{} // nil would mean all
-	for _, name := range distinct(names) {
+	for _, name := range tensor.Distinct(names) {
 		if damaged[name] {
 			fmt.Fprintf(cmd.ErrOrStderr(), "aioswap: leaving out damaged tensor %q\n", name)
 		} else {

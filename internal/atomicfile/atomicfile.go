@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 // maxLinks bounds a chain of symbolic links, as the kernel does.
@@ -38,6 +40,20 @@ func Create(name string) (*File, error) {
 
 // An opener is openUnnamed or noUnnamed.
 type opener func(dir, name string) *os.File
+
+// openUnnamed returns nil if dir can have no unnamed file, or there is no way
+// to name it later.
+func openUnnamed(dir, name string) *os.File {
+	f, err := sysio.OpenUnnamed(dir, name, 0o666)
+	if err != nil {
+		return nil
+	}
+	if _, err := os.Stat(sysio.PathOf(int(f.Fd()))); err != nil {
+		_ = f.Close()
+		return nil
+	}
+	return f
+}
 
 func noUnnamed(string, string) *os.File { return nil }
 
@@ -73,11 +89,11 @@ func (f *File) Commit() error {
 func (f *File) publish() error {
 	if f.temp == "" {
 		// A link cannot replace, but where it will do, there never is a second name.
-		if err := linkUnnamed(f.File, f.target); !errors.Is(err, fs.ErrExist) {
+		if err := sysio.LinkUnnamed(f.File, f.target); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		temp := tempName(f.target)
-		if err := linkUnnamed(f.File, temp); err != nil {
+		if err := sysio.LinkUnnamed(f.File, temp); err != nil {
 			return err
 		}
 		f.temp = temp

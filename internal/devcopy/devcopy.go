@@ -51,6 +51,17 @@ func FromDevice(m device.Memory, p []byte, off int64) (err error) {
 	return describe("from", err)
 }
 
+// A Reader is FromDevice as an io.ReaderAt, for ranges inside Memory.
+type Reader struct{ Memory device.Memory }
+
+// ReadAt fills all of p or fails.
+func (r Reader) ReadAt(p []byte, off int64) (int, error) {
+	if err := FromDevice(r.Memory, p, off); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
 func describe(direction string, err error) error {
 	if err != nil {
 		return fmt.Errorf("copy %s device: %w", direction, err)

@@ -16,11 +16,8 @@ import (
 // Supported returns nil on systems where this package works.
 func Supported() error { return nil }
 
-// Flags of open that package os does not name.
-const (
-	Direct  = unix.O_DIRECT
-	Unnamed = unix.O_TMPFILE
-)
+// Direct is the flag of open that package os does not name.
+const Direct = unix.O_DIRECT
 
 // maxInterrupts bounds the repeats of a call that signals keep interrupting.
 const maxInterrupts = 1000
@@ -42,6 +39,25 @@ func Open(name string, flag int, perm fs.FileMode) (fd int, err error) {
 		return err
 	})
 	return fd, err
+}
+
+// OpenUnnamed makes a file in dir that has no name, and goes by name in errors.
+func OpenUnnamed(dir, name string, perm fs.FileMode) (*os.File, error) {
+	var fd int
+	err := uninterrupted(func() (err error) {
+		fd, err = unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, uint32(perm.Perm()))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// LinkUnnamed gives a file from OpenUnnamed a name that does not exist yet.
+// It needs PathOf to work.
+func LinkUnnamed(f *os.File, name string) error {
+	return unix.Linkat(unix.AT_FDCWD, PathOf(int(f.Fd())), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW)
 }
 
 // PathOf returns a path that leads to fd's file, even if it has no name.
@@ -174,6 +190,15 @@ func Unlock(fd int) error { return unix.Flock(fd, unix.LOCK_UN) }
 func BeyondSizeLimit(size int64) bool {
 	var lim unix.Rlimit
 	return unix.Getrlimit(unix.RLIMIT_FSIZE, &lim) == nil && uint64(size) > lim.Cur
+}
+
+// DescriptorLimit returns the soft RLIMIT_NOFILE.
+func DescriptorLimit() uint64 {
+	var lim unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &lim) != nil {
+		return 1024 // the kernel's default
+	}
+	return lim.Cur
 }
 
 // MaxSegments returns how many pieces of memory one command of a block device

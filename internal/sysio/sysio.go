@@ -1,5 +1,5 @@
 // Package sysio holds the file and memory system calls of the library, with
-// no policy in them. Off Linux each one fails with errors.ErrUnsupported.
+// no policy in them. Off Linux, those that can fail return errors.ErrUnsupported.
 package sysio
 
 // HugePage is the size of a transparent huge page on 4 KiB base pages.

@@ -6,15 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"runtime"
 )
 
 // The functions here stand in for the Linux ones, which carry the documentation.
 
-const (
-	Direct  = 0
-	Unnamed = 0
-)
+const Direct = 0
 
 func Supported() error {
 	return fmt.Errorf("nvmeaio needs Linux, and this is %s: %w", runtime.GOOS, errors.ErrUnsupported)
@@ -38,4 +36,8 @@ func Allocate(int, int64, int64) error                 { return Supported() }
 func TryLock(int, bool) (bool, error)                  { return false, Supported() }
 func Unlock(int) error                                 { return Supported() }
 func BeyondSizeLimit(int64) bool                       { return false }
+func DescriptorLimit() uint64                          { return 0 }
 func MaxSegments(uint64) int                           { return 0 }
+
+func OpenUnnamed(string, string, fs.FileMode) (*os.File, error) { return nil, Supported() }
+func LinkUnnamed(*os.File, string) error                        { return Supported() }

@@ -55,6 +55,13 @@ func CheckName(name string) error {
 	return nil
 }
 
+// Distinct returns each name once, sorted. It keeps nil and empty apart.
+func Distinct(names []string) []string {
+	names = slices.Clone(names)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // Size returns the bytes of a tensor, or why there can be no such tensor.
 func Size(dtype string, shape []int64) (int64, error) {
 	code := Code(dtype)

@@ -1,0 +1,31 @@
+package swap
+
+import "io"
+
+// Progress is told how many of a long call's bytes are done. It runs on the
+// caller's goroutine and holds up the call. A nil Progress is not called.
+type Progress func(done, total int64)
+
+// A counter tells a Progress of the bytes that are added to it.
+type counter struct {
+	progress    Progress
+	done, total int64
+}
+
+func (c *counter) add(n int) {
+	if c.done += int64(n); c.progress != nil {
+		c.progress(c.done, c.total)
+	}
+}
+
+type countedWriter struct {
+	w     io.Writer
+	count *counter
+	err   error
+}
+
+func (c *countedWriter) Write(p []byte) (n int, _ error) {
+	n, c.err = c.w.Write(p)
+	c.count.add(n)
+	return n, c.err
+}
