@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/textfile"
 )
 
@@ -47,20 +46,6 @@ type Offload struct {
 	NVMePath    string // as written, or "" if there is none
 	BufferCount int64
 	BufferSize  int64 // in elements; 0 for the optimizer, which has SubGroupSize
-}
-
-// EngineConfig returns the same settings for [aio.New], for a program that
-// shares one engine among several stores.
-func (c Config) EngineConfig() aio.Config {
-	return aio.Config{
-		Backend:       c.Backend,
-		BlockSize:     c.BlockSize,
-		QueueDepth:    c.QueueDepth,
-		Parallelism:   c.IntraOpParallelism,
-		SingleSubmit:  c.SingleSubmit,
-		Lockstep:      !c.OverlapEvents,
-		RequireDirect: c.RequireDirect,
-	}
 }
 
 // ReadDeepSpeedConfig is [ParseDeepSpeedConfig] of the file at path.

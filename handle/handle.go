@@ -51,6 +51,20 @@ type Config struct {
 	RequireDirect bool
 }
 
+// EngineConfig returns the same settings for [aio.New], for a program that
+// shares one engine among several stores.
+func (c Config) EngineConfig() aio.Config {
+	return aio.Config{
+		Backend:       c.Backend,
+		BlockSize:     c.BlockSize,
+		QueueDepth:    c.QueueDepth,
+		Parallelism:   c.IntraOpParallelism,
+		SingleSubmit:  c.SingleSubmit,
+		Lockstep:      !c.OverlapEvents,
+		RequireDirect: c.RequireDirect,
+	}
+}
+
 // A Handle moves buffers to and from files. It is safe for concurrent use.
 //
 // An op is one call that reads or writes. Ops on overlapping ranges of a file,

@@ -36,7 +36,7 @@ type Store struct {
 	// committing is a lock that a context can give up on. It is held, before mu, by
 	// whatever reads or replaces the commit on disk.
 	committing chan struct{}
-	root       storefile.Superblock // written under both mutexes
+	root       storefile.Superblock // written under both committing and mu
 
 	mu           sync.Mutex
 	open         bool
@@ -62,79 +62,7 @@ type Store struct {
 // sizes are sums over the current tensors and metadata.
 type sizes struct{ tensors, index, metadata int64 }
 
-// An entry is one value of a tensor. Its chunks are freed when the last
-// reference goes: that of the current set, of a commit, or of a call.
-type entry struct {
-	storefile.Tensor
-	scratch bool
-
-	// Guarded by the store's mutex. Chunks change only while no one else looks.
-	refs     int
-	readers  int   // the references that belong to calls
-	place    int   // in Store.current, while it is there
-	unusable error // why the current value cannot be read
-}
-
-// newEntry keeps info.Shape.
-func newEntry(info Info, size int64) *entry {
-	return &entry{
-		Tensor: storefile.Tensor{
-			Name: info.Name, DType: string(info.DType), Shape: info.Shape, Size: size,
-			Chunks: make([]storefile.Chunk, storefile.ChunkCount(size)),
-		},
-		scratch: info.Scratch,
-	}
-}
-
-func (e *entry) info() Info {
-	return Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape, Scratch: e.scratch}.clone()
-}
-
-// chunksAt returns the chunks that hold n bytes at off, a chunk border.
-func (e *entry) chunksAt(off, n int64) []storefile.Chunk {
-	return e.Chunks[off/chunkSize:][:storefile.ChunkCount(n)]
-}
-
-// indexSize returns what e adds to the index. It accepts a nil entry.
-func (e *entry) indexSize() int64 {
-	if e == nil || e.scratch {
-		return 0
-	}
-	return e.RecordSize()
-}
-
-// unref needs the store's mutex, as do set, usable and writable.
-func (s *Store) unref(e *entry) {
-	if e.refs--; e.refs == 0 {
-		s.space.releaseChunks(e.Chunks, e.Size)
-	}
-}
-
-// set makes e the current value of name, or deletes the name if e is nil.
-func (s *Store) set(name string, e *entry) {
-	old := s.tensors[name]
-	if old.indexSize() > 0 || e.indexSize() > 0 {
-		s.changes++
-	}
-	s.sizes.index += e.indexSize() - old.indexSize()
-	if old != nil {
-		last := len(s.current) - 1
-		s.current[old.place], s.current[last].place = s.current[last], old.place
-		s.current[last], s.current = nil, s.current[:last]
-	}
-	if e == nil {
-		delete(s.tensors, name)
-	} else {
-		e.refs++
-		s.tensors[name], e.place, s.current = e, len(s.current), append(s.current, e)
-		s.sizes.tensors += e.Size
-	}
-	if old != nil {
-		s.sizes.tensors -= old.Size
-		s.unref(old)
-	}
-}
-
+// usable and writable need the store's mutex.
 func (s *Store) usable() error {
 	if !s.open {
 		return fs.ErrClosed
@@ -221,45 +149,6 @@ func (s *Store) Delete(name string) error {
 	}
 	s.set(name, nil)
 	return nil
-}
-
-// Stats describes a store at one moment.
-type Stats struct {
-	Version     int    // of the file's format
-	Generation  uint64 // grows with each commit that reaches the file
-	Uncommitted bool   // whether Close would drop changes
-
-	Tensors     int
-	TensorBytes int64 // the sum of their sizes
-	FileSize    int64
-	FreeBytes   int64 // the part of the file that is ready for reuse
-
-	// BytesRead and BytesWritten count all transfers since Open, padding and
-	// commits included. BytesWritten is what wears the drive.
-	BytesRead, BytesWritten int64
-
-	Mode aio.Mode
-}
-
-// Stats returns the store's current figures.
-func (s *Store) Stats() Stats {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.disk == nil {
-		return Stats{}
-	}
-	return Stats{
-		Version:      storefile.Version,
-		Generation:   s.root.Generation,
-		Uncommitted:  s.uncommitted(),
-		Tensors:      len(s.tensors),
-		TensorBytes:  s.sizes.tensors,
-		FileSize:     s.space.size,
-		FreeBytes:    s.space.free.Total(),
-		BytesRead:    s.bytesRead.Load(),
-		BytesWritten: s.bytesWritten.Load(),
-		Mode:         s.disk.Mode(),
-	}
 }
 
 func (s *Store) uncommitted() bool { return !s.temporary && s.changes != s.committed.changes }

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+func printTable(out io.Writer, rows func(io.Writer)) error {
+	buffered := bufio.NewWriter(out) // keeps the first error
+	w := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
+	rows(w)
+	return cmp.Or(w.Flush(), buffered.Flush())
+}
+
+type summary struct {
+	Version        int               `json:"version"`
+	Generation     uint64            `json:"generation"`
+	Tensors        int               `json:"tensors"`
+	TensorBytes    int64             `json:"tensor_bytes"`
+	FileSize       int64             `json:"file_size"`
+	FreeBytes      int64             `json:"free_bytes"`
+	Direct         bool              `json:"direct"`
+	BufferedReason string            `json:"buffered_reason,omitempty"`
+	Metadata       map[string]string `json:"metadata"`
+}
+
+func infoCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "info STORE",
+		Short: "Show a store's format, use of space and metadata",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withStore(args[0], forReading, func(store *swap.Store) error {
+				st := store.Stats()
+				s := summary{st.Version, st.Generation, st.Tensors, st.TensorBytes, st.FileSize, st.FreeBytes, st.Mode.Direct, st.Mode.Reason, map[string]string{}}
+				maps.Copy(s.Metadata, store.Metadata())
+				if asJSON {
+					return printJSON(cmd.OutOrStdout(), s)
+				}
+				return printTable(cmd.OutOrStdout(), s.print)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, with sizes in bytes")
+	return cmd
+}
+
+func (s summary) print(w io.Writer) {
+	mode := "direct"
+	if !s.Direct {
+		mode = "buffered: " + s.BufferedReason
+	}
+	fmt.Fprintf(w, "format\t%d\ngeneration\t%d\ntensors\t%d\n", s.Version, s.Generation, s.Tensors)
+	fmt.Fprintf(w, "tensor data\t%s\nfile size\t%s\nfree\t%s\n", size.Format(s.TensorBytes), size.Format(s.FileSize), size.Format(s.FreeBytes))
+	fmt.Fprintf(w, "I/O\t%s\n", mode)
+	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
+		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(s.Metadata[key]))
+	}
+}

@@ -1,0 +1,238 @@
+package safetensors
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/internal/textfile"
+)
+
+// A folder writes a model whose predecessor may have several files.
+type folder struct {
+	*Output
+	files      []Layout
+	dir        string
+	single     string // the model's name as one file
+	sharded    bool
+	keepSingle bool // only the index was named as the target
+}
+
+func (f *folder) path(name string) string { return inside(f.dir, name) }
+func (f *folder) stem() string            { return strings.TrimSuffix(f.single, extension) }
+func (f *folder) index() string           { return f.single + indexSuffix }
+func (f *folder) journal() string         { return "." + f.single + ".journal" }
+
+// step marks the end of a change to the folder.
+func (f *folder) step(err error) error {
+	if f.afterStep != nil {
+		f.afterStep()
+	}
+	return err
+}
+
+func (f *folder) write() error {
+	dir, err := os.Open(f.path(""))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// Where a filesystem cannot lock folders, writers have to keep apart by themselves.
+	if ok, err := sysio.TryLock(int(dir.Fd()), true); ok {
+		defer sysio.Unlock(int(dir.Fd())) //nolint:errcheck // Close follows
+	} else if err == nil {
+		return &fs.PathError{Op: "lock", Path: f.dir, Err: errors.New("another export is writing to this folder")}
+	}
+	old, err := f.oldFiles()
+	if err != nil {
+		return err
+	}
+	current := map[string]bool{f.single: true}
+	if f.sharded {
+		current, err = f.writeShards(old)
+	} else {
+		err = f.writeSingle(old)
+	}
+	if err != nil {
+		return err
+	}
+	// Readers would prefer a stale single file to the new index, so that goes first.
+	for _, name := range append(slices.DeleteFunc(old, func(name string) bool { return current[name] }), f.journal()) {
+		if err := f.step(os.Remove(f.path(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return atomicfile.SyncDir(f.dir)
+}
+
+// record writes the journal. While names change, no index lists all the files
+// of both models, and only the journal tells them from someone else's.
+func (f *folder) record(names []string) error {
+	return f.step(atomicfile.WriteFile(f.path(f.journal()), []byte(strings.Join(names, "\n"))))
+}
+
+// owned returns the names that belong to the model that is being replaced, or
+// to a writer that was killed. A name that merely looks like a shard's does not.
+func (f *folder) owned() map[string]bool {
+	names := map[string]bool{f.single: !f.keepSingle}
+	if _, err := statRegular(f.path(f.journal())); err == nil {
+		text, _ := textfile.Read(f.path(f.journal()), MaxHeader) // without it, files only stay
+		for name := range strings.SplitSeq(string(text), "\n") {
+			names[name] = name != f.single || !f.keepSingle
+		}
+	}
+	var shards []string
+	if x, err := readIndex(f.path(f.index())); err == nil {
+		shards = x.shards
+	}
+	// A single file hides an index that does not list it, which is then another model's.
+	_, err := os.Lstat(f.path(f.single))
+	if f.sharded || err != nil || names[f.index()] || slices.Contains(shards, f.single) {
+		names[f.index()] = true
+		for _, name := range shards {
+			names[name] = name != f.single || !f.keepSingle
+		}
+	}
+	return names
+}
+
+// oldFiles lists the files to be replaced or removed. The single file and the
+// index come first.
+func (f *folder) oldFiles() ([]string, error) {
+	if _, err := cleanShardName(f.single); err != nil || !utf8.ValidString(f.single) {
+		return nil, fmt.Errorf("an index cannot name shards of %q: %w", f.single, fs.ErrInvalid)
+	}
+	entries, err := os.ReadDir(f.dir)
+	if err != nil {
+		return nil, err
+	}
+	stem, owned := regexp.QuoteMeta(f.stem()), f.owned()
+	numbered := regexp.MustCompile(`^` + stem + `-\d{5}-of-\d{5}\.safetensors$`)
+	hidden := regexp.MustCompile(`^\.` + stem + `-new-[A-Z2-7]{8}-\d{5}\.safetensors$`)
+	var old []string
+	for _, e := range entries {
+		switch name := e.Name(); {
+		case owned[name] && (name == f.single || name == f.index()):
+			old = slices.Insert(old, 0, name)
+		case owned[name] && numbered.MatchString(name), hidden.MatchString(name):
+			old = append(old, name)
+		default:
+			continue
+		}
+		if e.IsDir() {
+			return nil, &fs.PathError{Op: "replace", Path: f.path(e.Name()), Err: syscall.EISDIR}
+		}
+		if err := f.spare(f.path(e.Name())); err != nil {
+			return nil, err
+		}
+	}
+	return old, nil
+}
+
+func (f *folder) hiddenName(tag string, shard int) string {
+	return fmt.Sprintf(".%s-new-%s-%05d%s", f.stem(), tag, shard+1, extension)
+}
+
+// writeSingle replaces a symbolic link rather than follow it: the caller named
+// the folder, and the link may lead to a file that other models share.
+func (f *folder) writeSingle(old []string) error {
+	target := f.path(f.single)
+	if _, err := os.Readlink(target); err != nil && !slices.Contains(old, f.index()) {
+		return f.step(f.WriteFile(target, f.files[0]))
+	}
+	hidden := f.path(f.hiddenName(rand.Text()[:8], 0))
+	err := f.step(f.WriteFile(hidden, f.files[0]))
+	if err == nil {
+		err = f.record(old)
+	}
+	if err == nil {
+		err = f.step(os.Rename(hidden, target))
+	}
+	if err != nil {
+		_ = os.Remove(hidden) // else the next writer does
+		return err
+	}
+	return atomicfile.SyncDir(f.dir) // before the old files go
+}
+
+// writeShards returns the names of the new model's files.
+//
+// The shards get hidden names first, since the old index may still use the
+// proper ones. An interim index that points to the hidden names frees those.
+func (f *folder) writeShards(old []string) (map[string]bool, error) {
+	current := map[string]bool{f.index(): true}
+	hidden, proper := make([]string, len(f.files)), make([]string, len(f.files))
+	tag := rand.Text()[:8]
+	replaced := make(map[string]bool, len(old))
+	for _, name := range old {
+		replaced[name] = true
+	}
+	for i := range f.files {
+		hidden[i] = f.hiddenName(tag, i)
+		proper[i] = fmt.Sprintf("%s-%05d-of-%05d%s", f.stem(), i+1, len(f.files), extension)
+		current[proper[i]] = true
+		if _, err := os.Lstat(f.path(proper[i])); err == nil && !replaced[proper[i]] {
+			err = fmt.Errorf("%w, and %s does not list it; move it away or export elsewhere", fs.ErrExist, f.index())
+			return nil, &fs.PathError{Op: "create", Path: f.path(proper[i]), Err: err}
+		}
+	}
+	interim, err := encodeIndex(f.Tensors, f.files, hidden)
+	if err != nil {
+		return nil, err
+	}
+	final, err := encodeIndex(f.Tensors, f.files, proper)
+	if err != nil {
+		return nil, err
+	}
+	removeHidden := func() (err error) {
+		for _, name := range hidden {
+			if e := f.step(os.Remove(f.path(name))); err == nil && !errors.Is(e, fs.ErrNotExist) {
+				err = e
+			}
+		}
+		return err
+	}
+	for i, l := range f.files {
+		if err := f.step(f.WriteFile(f.path(hidden[i]), l)); err != nil {
+			_ = removeHidden() // else the next writer does
+			return nil, err
+		}
+	}
+
+	if err := f.record(slices.Concat(old, proper, []string{f.index()})); err != nil {
+		_ = removeHidden()
+		return nil, err
+	}
+	place := os.Rename
+	if replaced[f.index()] {
+		place = atomicfile.Link
+		if err := f.step(atomicfile.WriteFile(f.path(f.index()), interim)); err != nil {
+			// The index may be in place even so, if only the folder's sync failed.
+			if x, e := readIndex(f.path(f.index())); e == nil && !slices.Contains(x.shards, hidden[0]) {
+				_ = removeHidden()
+			}
+			return nil, err
+		}
+	}
+	for i := range f.files {
+		if err := f.step(place(f.path(hidden[i]), f.path(proper[i]))); err != nil {
+			return nil, err
+		}
+	}
+	if err := atomicfile.SyncDir(f.dir); err != nil {
+		return nil, err
+	}
+	if err := f.step(atomicfile.WriteFile(f.path(f.index()), final)); err != nil {
+		return nil, err
+	}
+	return current, removeHidden()
+}
