@@ -13,7 +13,8 @@ import (
 )
 
 // An Engine runs ops. It is safe for concurrent use, and one is enough for a
-// whole program. It holds threads and memory until Close.
+// whole program. It holds threads and memory until Close, and a caller's
+// buffer only for as long as [Op] says.
 type Engine struct {
 	config     Config
 	queueBytes int64 // a queue takes no more requests once it holds this much

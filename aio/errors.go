@@ -18,7 +18,7 @@ var (
 )
 
 // An Error is the failure of an op. Calls that have no offset, such as
-// OpenFile and Sync, fail with an *fs.PathError.
+// OpenFile and Sync, fail with an *fs.PathError. It refers to no buffer.
 type Error struct {
 	Op     string // "read" or "write"
 	Path   string

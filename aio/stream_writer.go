@@ -23,7 +23,7 @@ const (
 )
 
 // A StreamWriter writes a new file from start to end while its caller goes on
-// encoding. Its target does not change until Close has succeeded.
+// encoding. Its target changes only in Close, and then in one step.
 //
 // It holds up to 32 MiB of pinned memory until Close or Abort, and keeps no
 // buffer of the caller's after a call returns. Once a write has failed, every
@@ -49,8 +49,9 @@ type StreamWriter struct {
 // Defer Abort, and call Close once everything is written. A deferred Close
 // would replace a good file with whatever was written before an error.
 //
-// The file has no name until Close, so a killed process leaves nothing. On a
-// filesystem without O_TMPFILE it leaves a file named .nvmeaio-*.tmp.
+// The file has no name until Close, so a killed process leaves nothing. Only
+// on a filesystem without O_TMPFILE, or in the instant before the rename, can
+// it leave a file named .nvmeaio-*.tmp.
 func (e *Engine) CreateStream(ctx context.Context, name string) (*StreamWriter, error) {
 	if err := contextError(ctx); err != nil {
 		return nil, &fs.PathError{Op: "create", Path: name, Err: err}
@@ -155,7 +156,8 @@ func (w *StreamWriter) WriteBuffers(bufs ...[]byte) error {
 
 // Close writes what is left, makes the file durable and puts it in the place
 // of the target in one step. If the stream has failed, or fails now, Close
-// does what Abort does and returns the failure.
+// does what Abort does and returns the failure. Only if the last step fails,
+// the sync of the folder, is the new file in place despite an error.
 func (w *StreamWriter) Close() error {
 	if w.closed {
 		return w.file.pathError("close", fs.ErrClosed)

@@ -4,6 +4,9 @@
 // Settings and return counts are DeepSpeed's. Unlike there, any length, offset
 // and buffer address works, and every failure reaches the caller as an error.
 // docs/deepspeed.md maps each name and lists each difference.
+//
+// [ReadDeepSpeedConfig] reads a ds_config.json. Pass its AIO to [New], or all
+// of it to package swap's OpenOptimizerStore and OpenParamStore.
 package handle
 
 import (

@@ -16,7 +16,7 @@ const maxSize = 1 << 46
 var pageSize = os.Getpagesize()
 
 // Stats describes the pinned memory of the process, which Go's own memory
-// statistics and GOMEMLIMIT do not see.
+// statistics and GOMEMLIMIT do not see. It is a copy.
 type Stats struct {
 	Bytes       int64 // mapped now, with what pools keep for reuse
 	LockedBytes int64 // the part of Bytes that is locked in RAM

@@ -14,7 +14,7 @@ import (
 // Check reads the whole store and verifies every tensor, current or committed,
 // both superblocks, both copies of the index, and that each block of the file
 // has exactly one use. It changes nothing, and commits wait for it, so progress
-// must not commit.
+// must not commit. It is refused during a sweep that updates.
 //
 // It goes on after damage, and joins one *Error for each finding. Those with a
 // Name are the tensors that cannot be read.

@@ -31,7 +31,7 @@ type commit struct {
 //
 // It first waits for earlier asynchronous puts. If one of them failed and
 // nobody has seen that through Wait, Commit reports it and commits nothing.
-// It is refused during a sweep and after one that failed.
+// It is refused during a sweep that updates, and after one that failed.
 //
 // If the disk fails while the commit is being made durable, the store refuses
 // all writes until it is reopened, and then has the old commit or the new one.
@@ -193,7 +193,7 @@ func (s *Store) sendSuperblock(i int, root storefile.Superblock) error {
 
 // Rollback returns the store to its last commit, as reopening would: it drops
 // all later changes and all scratch tensors. It first waits for asynchronous
-// puts, and forgets their failures. It is refused during a sweep.
+// puts, and forgets their failures. It is refused during a sweep that updates.
 func (s *Store) Rollback() (err error) {
 	defer func() { err = s.wrap("roll back", err) }()
 	if err := s.begin(s.writable); err != nil {

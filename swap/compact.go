@@ -13,7 +13,7 @@ const compactPasses = 3
 
 // Compact shrinks the file: it moves data from the end into free space and
 // gives the end back to the filesystem. It needs no extra room, and is safe
-// against crashes.
+// against crashes. It is refused during a sweep that updates.
 //
 // It commits no change, so space that the last commit holds stays in use:
 // commit first. Tensors that are damaged or being read stay where they are.

@@ -9,6 +9,7 @@
 // For training, [Store.Sweep] updates state larger than memory tile by tile,
 // [Store.Prefetch] reads ahead of a forward or backward pass, and
 // [Store.WriteBehind] stores gradients while the computation goes on.
+// [OpenOptimizerStore] and [OpenParamStore] open stores as a ds_config.json says.
 //
 // [Store.Import] and [Store.Export] convert from and to safetensors, and
 // [OpenSafetensors] and [SaveSafetensors] use that format without a store.

@@ -48,6 +48,7 @@ func (l *Loan) Release() error {
 // Prefetch yields the named tensors in order, each checked, while it reads
 // later ones into at most budget bytes of pinned memory (256 MiB for 0). A name
 // may come more than once. For a backward pass, give the names in reverse.
+// The list must not change during the loop.
 //
 // Each tensor is the value that Get would return at its turn, so the loop may
 // change the store. After an error the loop ends. A tensor that does not fit in

@@ -5,7 +5,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/internal/storefile"
 )
 
-// Stats describes a store at one moment.
+// Stats describes a store at one moment. It is a copy.
 type Stats struct {
 	Version     int    // of the file's format
 	Generation  uint64 // grows with each commit that reaches the file

@@ -13,7 +13,8 @@ import (
 
 // A Group names tensors that a sweep walks side by side, such as the weights
 // of a layer with their optimizer state and gradients. They must have the same
-// number of elements; their dtypes and shapes may differ.
+// number of elements; their dtypes and shapes may differ. A sweep only reads
+// its groups, and keeps none after it returns.
 type Group struct {
 	Update []string // read, changed by the function and written back
 	Read   []string // only read
@@ -21,7 +22,7 @@ type Group struct {
 
 // A Tile is the same range of elements of each tensor of a group. Its memory
 // is pinned and page-aligned, and belongs to the sweep's function only until
-// that returns.
+// that returns. Calls that run at once never share memory.
 type Tile struct {
 	Group  int   // the index of the group
 	Offset int64 // of the first element
@@ -52,9 +53,9 @@ const maxWorkers = 1024
 // Where tiles begin and end depends on the options.
 //
 // Until Sweep returns, other calls cannot use the tensors that it updates, and
-// Commit, Rollback and a second sweep that updates are refused. Values that the
-// last commit holds stay in the file beside the new ones; others are replaced
-// where they are.
+// Commit, Rollback, Check, Compact and a second sweep that updates are refused.
+// A sweep that only reads holds up nothing. Values that the last commit holds
+// stay in the file beside the new ones; the space of others is reused at once.
 //
 // If the sweep fails, panics or is cancelled once it has begun, those tensors
 // are half updated. Reading them, and Commit, then fail with

@@ -88,6 +88,9 @@ func (i Info) clone() Info {
 // A Tensor is a description with the memory that holds its bytes: Data, or
 // Device for memory that the CPU cannot address. The memory stays the
 // caller's, and a call uses it only until it returns or its Pending ends.
+//
+// A Tensor is plain data. Calls that only read it can share it, but GetBatch,
+// GetAsync and Load write to both its Info and its memory.
 type Tensor struct {
 	Info
 	Data   []byte

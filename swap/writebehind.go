@@ -17,7 +17,8 @@ import (
 const minCharge = 16 << 10
 
 // A WriteBehind stores tensors in the background, within a memory budget. It is
-// safe for concurrent use, and must be closed.
+// safe for concurrent use, and must be closed. Memory from Alloc is the
+// caller's until Put; other memory is the WriteBehind's from Put until Flush.
 //
 // A tensor that it was given is ordered like one of Store.PutAsync: later
 // calls that use the name, and Commit, wait for it.
