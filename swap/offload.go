@@ -3,11 +3,13 @@ package swap
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"math/big"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/handle"
@@ -129,10 +131,11 @@ func makeFolders(folder string) error {
 	// Old folders too: another rank may have made them a moment ago.
 	for parent := filepath.Dir(folder); parent != folder; folder, parent = parent, filepath.Dir(parent) {
 		if err := atomicfile.SyncDir(parent); err != nil {
-			if filepath.Base(parent) == "nvmeaio" {
+			// Further up are folders of others, which may be unreadable or read-only.
+			if filepath.Base(parent) == "nvmeaio" || !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EROFS) {
 				return err
 			}
-			break // further up are folders of others, which may be unreadable or read-only
+			break
 		}
 	}
 	return nil
