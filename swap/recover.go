@@ -61,15 +61,15 @@ func openDisk(d disk, path string, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// create writes the one sector that makes an empty file a store. The rest is a
-// repair like any other.
+// create writes the one sector that makes an empty file a store. The rest, its
+// sync included, is a repair like any other.
 func (s *Store) create() error {
 	_, _ = rand.Read(s.root.ID[:]) // never fails
 	if err := s.sendSuperblock(0, s.root); err != nil {
 		// What the write left would be refused as a foreign file from now on.
 		return errors.Join(err, s.disk.Truncate(0))
 	}
-	return s.disk.Sync()
+	return nil
 }
 
 // meteredDisk counts the store's own reads.
