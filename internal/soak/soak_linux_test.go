@@ -108,6 +108,7 @@ func (g *gauge) levels() (early, late int) {
 func TestSoak(t *testing.T) {
 	testenv.NeedRing(t)
 	dir := t.TempDir()
+	time.Sleep(time.Millisecond) // the first timer makes the runtime open its poller
 	descriptors := testenv.OpenDescriptors(t)
 	counts := soak(t, dir)
 
