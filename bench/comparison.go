@@ -45,7 +45,7 @@ type Check struct {
 func (c *Comparison) String() string {
 	var b strings.Builder
 	if c.Backend != "" { // no row got as far as an engine otherwise
-		c.describe(&b)
+		describeSetups(&b, []Setup{c.Setup})
 		b.WriteString("\n")
 	}
 	lines := [][]string{{"row", "metric", "ours", "peer", "theirs", "ratio", "spread", "target", ""}}

@@ -14,7 +14,7 @@ func TestRunOnDevice(t *testing.T) {
 	for kind, install := range map[string]func(testing.TB, int, ...string) *vendortest.Double{"ascend": vendortest.Ascend, "cuda": vendortest.CUDA} {
 		t.Run(kind, func(t *testing.T) {
 			double := install(t, 2)
-			opts := Options{Folder: t.TempDir(), Size: 5*mib + 3, Loops: 2, Device: kind + ":1"}
+			opts := Options{Folders: []string{t.TempDir()}, Size: 5*mib + 3, Loops: 2, Device: kind + ":1"}
 			report, err := Run(t.Context(), opts)
 			if err != nil {
 				t.Fatal(err)
@@ -43,7 +43,7 @@ func TestRunOnDevice(t *testing.T) {
 
 func TestDeviceNames(t *testing.T) {
 	for _, name := range []string{"cuda", "cuda:", "cuda:-1", "cuda:x", "npu:0", "ascend:0:1", "ascend:99999999999"} {
-		_, err := Run(t.Context(), Options{Folder: t.TempDir(), Size: mib, Device: name})
+		_, err := Run(t.Context(), Options{Folders: []string{t.TempDir()}, Size: mib, Device: name})
 		vendortest.WantError(t, err, name, "ascend:N or cuda:N")
 	}
 }

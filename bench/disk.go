@@ -62,7 +62,7 @@ func (d *disk) close() (err error) {
 }
 
 func (d *disk) setup(size int64) Setup {
-	s := setupOf(d.dir, size, d.engine.Config(), d.engine.Status(), d.file.Mode())
+	s := newSetup(d.dir, size, d.engine.Config(), d.engine.Status(), d.file.Mode())
 	d.window.describe(&s)
 	return s
 }
@@ -118,45 +118,4 @@ func (d *disk) forget() error {
 		return nil
 	}
 	return dropCache(d.raw)
-}
-
-// A tally adds up one direction.
-type tally struct {
-	sample
-	latency histogram
-}
-
-func (t *tally) result() Direction {
-	return Direction{
-		Bytes:            t.bytes,
-		Seconds:          t.elapsed.Seconds(),
-		BytesPerSecond:   t.bytesPerSecond(),
-		IOPS:             quotient(float64(t.latency.count()), t.elapsed.Seconds()),
-		LatencyP50:       t.latency.quantile(0.5),
-		LatencyP99:       t.latency.quantile(0.99),
-		CPUSecondsPerGiB: t.cpuPerGiB(),
-	}
-}
-
-type tallies struct {
-	reads, writes tally
-	mixed         bool
-}
-
-func (t *tallies) of(write bool) *tally {
-	if write {
-		return &t.writes
-	}
-	return &t.reads
-}
-
-// add charges work to its directions. In a mixed run both get all the time, and the CPU by their bytes.
-func (t *tallies) add(spent sample, reads, writes int64) {
-	for to, bytes := range map[*tally]int64{&t.reads: reads, &t.writes: writes} {
-		if bytes > 0 || t.mixed {
-			to.bytes += bytes
-			to.elapsed += spent.elapsed
-			to.cpu += time.Duration(float64(spent.cpu) * float64(bytes) / float64(reads+writes))
-		}
-	}
 }

@@ -11,13 +11,13 @@ import (
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
-// DoctorOptions holds the settings of Doctor.
+// DoctorOptions configure [Doctor].
 type DoctorOptions struct {
 	// Folder is where direct I/O is tried. The default is the current folder.
 	Folder string
 }
 
-// A Diagnosis says what a machine offers the engine. It belongs to the caller.
+// A Diagnosis is the result of [Doctor]: what a machine offers the engine.
 type Diagnosis struct {
 	Kernel  string `json:"kernel"`
 	IOURing bool   `json:"io_uring"`
@@ -132,17 +132,4 @@ func (d *Diagnosis) String() string {
 	}
 	fmt.Fprintf(&b, "\nFailed checks: %d. Warnings: %d.\n", counts[statusFailed], counts[statusWarning])
 	return b.String()
-}
-
-// writeWrapped writes words, if there are any, in a column beside label.
-func writeWrapped(b *strings.Builder, label string, words []string) {
-	const width = 100
-	for len(words) > 0 {
-		n, length := 1, len(words[0])
-		for ; n < len(words) && length+1+len(words[n]) <= width; n++ {
-			length += 1 + len(words[n])
-		}
-		fmt.Fprintf(b, "%11s%-7s %s\n", "", label, strings.Join(words[:n], " "))
-		label, words = "", words[n:]
-	}
 }

@@ -18,8 +18,8 @@ const buildWithCgo = "Build aiobench with CGO_ENABLED=1 and a C compiler; no ven
 var installRemedies = map[device.Component]string{
 	device.CANN: "For Ascend NPUs, install the CANN toolkit, then source its set_env.sh or set ASCEND_HOME_PATH.",
 	device.HCCL: "For transfers between NPUs, install a CANN toolkit that includes HCCL, and set ASCEND_HOME_PATH.",
-	device.CustomP2P: "For `aiobench p2p --custom`, build and install HCCL's custom P2P example; " +
-		"if it is not under CANN's opp/vendors, add its folder to ASCEND_CUSTOM_OPP_PATH.",
+	device.CustomP2P: "For `aiobench p2p --custom`, build HCCL's custom P2P example and install it in " +
+		"$ASCEND_HOME_PATH/opp/vendors/cust: it reads its kernel from nowhere else.",
 	device.CUDA:          "For NVIDIA GPUs, install the driver. In a container, pass the GPUs in (Docker: --gpus all).",
 	device.NVSHMEMHost:   "nvmeaio does not need it. For other programs, install NVSHMEM or set NVSHMEM_HOME.",
 	device.NVSHMEMDevice: "Only compiling NVSHMEM kernels needs it: install the static library, or set NVSHMEM_HOME.",

@@ -24,7 +24,7 @@ import (
 
 const (
 	// enoughMemlock covers the buffer of a default run.
-	enoughMemlock = 1 << 30
+	enoughMemlock = maxWindow
 	raiseMemlock  = "Raise the limit with `ulimit -l unlimited`, a memlock line in /etc/security/limits.conf, " +
 		"LimitMEMLOCK=infinity in a systemd unit, or `docker run --ulimit memlock=-1`."
 	hugePageSettings = "/sys/kernel/mm/transparent_hugepage/"
@@ -171,7 +171,7 @@ func tryTransfer(ctx context.Context, file *os.File) (aio.Mode, error) {
 	if err != nil {
 		return aio.Mode{}, err
 	}
-	want, got := make([]byte, 1<<20), make([]byte, 1<<20)
+	want, got := make([]byte, mib), make([]byte, mib)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(want) // never fails
 	if err := e.Do(ctx, aio.NewWrite(f, want, 0)); err != nil {
 		return aio.Mode{}, err

@@ -182,6 +182,14 @@ func TestDoctorOnVendorRuntimes(t *testing.T) {
 	wantObservation(t, answering(0, errors.ErrUnsupported), statusWarning, "not usable", "CGO_ENABLED=1")
 	wantObservation(t, cannVendor.observe(device.Finding{}), statusAbsent, "not found", "ASCEND_HOME_PATH")
 
+	custom := observeFinding(device.CustomP2P, device.Finding{})
+	wantObservation(t, custom, statusAbsent, "not found", "$ASCEND_HOME_PATH/opp/vendors/cust")
+	for line := range strings.Lines((&Diagnosis{Devices: []Observation{custom}}).String()) {
+		if len(line) > 81 || strings.Contains(line, "ASCEND_CUSTOM_OPP_PATH") {
+			t.Errorf("%q is over 80 columns, or names a place where the kernel is not found", line)
+		}
+	}
+
 	mixed := observeNVSHMEM(nvshmem.Install{Host: found, Version: "3.5.19", Conflicts: []string{"different installs"}})
 	wantObservation(t, mixed[len(mixed)-1], statusWarning, "version 3.5.19; different installs", "NVSHMEM_HOME")
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func ExampleRun() {
-	report, err := bench.Run(context.Background(), bench.Options{Folder: os.TempDir(), Size: 8 << 20, Loops: 2})
+	report, err := bench.Run(context.Background(), bench.Options{Folders: []string{os.TempDir()}, Size: 8 << 20, Loops: 2})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,12 +21,14 @@ type IOOptions struct {
 	Size int64
 	// Read times reads instead of writes.
 	Read bool
-	// Setting configures each worker's handle.
+	// Setting configures each worker's handle. ds_io's default also has OverlapEvents.
 	Setting Setting
 	// Backend is as in [aio.Config].
 	Backend aio.Backend
-	// Loops is the number of timed ops, after WarmupLoops others. 0 is 3.
-	Loops, WarmupLoops int
+	// Loops is the number of timed ops. 0 is 3.
+	Loops int
+	// WarmupLoops is the number of untimed ops before them.
+	WarmupLoops int
 	// IncludeWarmup times the warm-up ops too.
 	IncludeWarmup bool
 	// FilePerLoop gives each op a file of its own.
@@ -149,7 +150,7 @@ func (o IOOptions) loop(ctx context.Context, c *crew, done float64, all *sample,
 // String returns the report for people. It ends with the four lines of ds_io, whose GB is a GiB.
 func (r *IOReport) String() string {
 	var b strings.Builder
-	describeAll(&b, r.Workers)
+	describeSetups(&b, r.Workers)
 	fmt.Fprintf(&b, "timed    %s in %s of %s", size.Format(r.Bytes), plural(r.Loops, "loop"), plural(len(r.Workers), "worker"))
 	if r.Verified {
 		b.WriteString(", every byte verified")
@@ -167,5 +168,3 @@ func (r *IOReport) String() string {
 	lines("E2E", r.E2ESeconds)
 	return b.String()
 }
-
-func unrounded(v float64) string { return strconv.FormatFloat(v, 'f', -1, 64) }

@@ -110,7 +110,7 @@ func TestRunPatterns(t *testing.T) {
 	for _, percent := range []int{0, 70} {
 		for _, pattern := range []Pattern{Sequential, Random} {
 			r, err := Run(t.Context(), Options{
-				Folder: tidyFolder(t), MoreFolders: []string{tidyFolder(t)}, Size: blocks * block, Loops: 2,
+				Folders: []string{tidyFolder(t), tidyFolder(t)}, Size: blocks * block, Loops: 2,
 				Pattern: pattern, ReadPercent: percent, Engine: aio.Config{BlockSize: block},
 			})
 			if err != nil {
@@ -137,7 +137,7 @@ func TestMixedRunCatchesAWrongByte(t *testing.T) {
 	for _, percent := range []int{1, 99} {
 		dir := tidyFolder(t)
 		_, err := Run(t.Context(), Options{
-			Folder: tidyFolder(t), MoreFolders: []string{dir}, Size: mib, Loops: 2, Pattern: Random, ReadPercent: percent,
+			Folders: []string{tidyFolder(t), dir}, Size: mib, Loops: 2, Pattern: Random, ReadPercent: percent,
 			Engine: aio.Config{BlockSize: 8 * kib}, Progress: flipAt(t, dir, "verifying", 1),
 		})
 		wantMismatch(t, err, dir)
@@ -146,7 +146,7 @@ func TestMixedRunCatchesAWrongByte(t *testing.T) {
 
 func TestRunForATime(t *testing.T) {
 	for loops, opts := range map[int]Options{1: {Time: 1}, autoLoops + 2: {Time: math.MaxInt64, Loops: autoLoops + 2}} {
-		opts.Folder, opts.Size = tidyFolder(t), 4*kib
+		opts.Folders, opts.Size = []string{tidyFolder(t)}, 4*kib
 		if r, err := Run(t.Context(), opts); err != nil || r.Loops != loops {
 			t.Errorf("%+v gives %v, %v", opts, r, err)
 		}

@@ -28,7 +28,7 @@ type P2POptions struct {
 	// Folder holds the temporary file. "" is the current folder.
 	Folder string
 	// Size is the length of the larger transfer in bytes. 0 is 64 MiB, or less
-	// if the custom operators cannot move that.
+	// if the custom operators cannot move that. A larger size than they can move is refused before any write.
 	Size int64
 	// Custom uses HcclSendCustom and HcclRecvCustom.
 	Custom bool
@@ -36,12 +36,12 @@ type P2POptions struct {
 
 // A P2PReport is the result of [P2P].
 type P2PReport struct {
-	Library  string    `json:"library"` // the AscendCL in use
-	Devices  int       `json:"devices"`
-	Custom   bool      `json:"custom"`
-	Size     int64     `json:"io_size"` // of the larger transfer; 0 if it did not finish
-	Pairs    []P2PPair `json:"pairs"`
-	Verified bool      `json:"verified"` // every byte arrived as it was sent
+	DeviceLibrary string    `json:"device_library"` // the AscendCL in use
+	Devices       int       `json:"devices"`
+	Custom        bool      `json:"custom"`
+	Size          int64     `json:"io_size"` // of the larger transfer; 0 if it did not finish
+	Pairs         []P2PPair `json:"pairs"`
+	Verified      bool      `json:"verified"` // every byte arrived as it was sent
 }
 
 // A P2PPair is an even rank and the odd rank that it sends to.
@@ -73,7 +73,7 @@ func P2P(ctx context.Context, opts P2POptions) (*P2PReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	report := P2PReport{Library: runtime.Library, Devices: runtime.Devices, Custom: opts.Custom, Pairs: []P2PPair{}}
+	report := P2PReport{DeviceLibrary: runtime.Library, Devices: runtime.Devices, Custom: opts.Custom, Pairs: []P2PPair{}}
 	if report.Devices == 0 || report.Devices%2 != 0 {
 		return &report, fmt.Errorf("the check needs an even number of NPUs, at least 2, and there are %d (ASCEND_RT_VISIBLE_DEVICES selects some)", report.Devices)
 	}
@@ -120,6 +120,6 @@ func (r *P2PReport) String() string {
 	for _, p := range r.Pairs {
 		fmt.Fprintf(&b, "rank %d -> %d: %s GiB/s\n", p.Sender, p.Receiver, figure(p.BytesPerSecond/gib))
 	}
-	fmt.Fprintf(&b, "\nverified every byte, with the runtime %s\n", r.Library)
+	fmt.Fprintf(&b, "\nverified every byte, with the runtime %s\n", r.DeviceLibrary)
 	return b.String()
 }

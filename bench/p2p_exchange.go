@@ -12,6 +12,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/ascend"
+	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -51,6 +52,10 @@ func (x *exchange) run(dir folder, opts P2POptions) (err error) {
 	}
 	if err := x.connect(opts.Custom); err != nil {
 		return err
+	}
+	if most := x.comms[0].MaxSize(); opts.Size > most {
+		return fmt.Errorf("--io_size is %s, and the custom operators move less than HCCL_BUFFSIZE (%s) at once: lower the one or raise the other",
+			size.Format(opts.Size), size.Format(most+1))
 	}
 	if err := x.sendFloats(); err != nil {
 		return err

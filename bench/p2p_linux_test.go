@@ -22,8 +22,15 @@ func TestP2PCustomFitsTheBuffer(t *testing.T) {
 	if sends, joins := double.Count("HcclSendCustom"), double.Count("HcclCommInitRootInfo"); sends != 2 || joins != 4 {
 		t.Errorf("%d sends after %d joins", sends, joins)
 	}
+	work := double.Count("aclrtMemcpy", "HcclSendCustom")
 	_, err = P2P(t.Context(), P2POptions{Folder: t.TempDir(), Custom: true, Size: mib})
-	vendortest.WantError(t, err, "HCCL_BUFFSIZE")
+	vendortest.WantError(t, err, "--io_size is 1 MiB", "HCCL_BUFFSIZE (1 MiB)")
+	if more := double.Count("aclrtMemcpy", "HcclSendCustom") - work; more != 0 {
+		t.Errorf("%d copies and sends came before the refusal", more)
+	}
+	if report, err = P2P(t.Context(), P2POptions{Folder: t.TempDir(), Custom: true, Size: mib - 1}); err != nil || !report.Verified {
+		t.Errorf("the largest size gave %+v, %v", report, err)
+	}
 }
 
 func TestP2PNeedsPairs(t *testing.T) {

@@ -39,7 +39,7 @@ func scramble(x uint64) uint64 {
 
 // verify names the first byte of p that is not the pattern's at off.
 func (s pattern) verify(p []byte, off int64) error {
-	var want [16 << 10]byte
+	var want [16 * kib]byte
 	for len(p) > 0 {
 		n := min(len(p), len(want))
 		s.fill(want[:n], off)

@@ -2,94 +2,11 @@ package bench
 
 import (
 	"fmt"
-	"math"
-	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
-	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/size"
-	"github.com/nvmeaio/nvmeaio/pinmem"
 )
-
-// Setup says what was measured: the values really in use, not those asked for.
-type Setup struct {
-	Folder      string      `json:"folder"`
-	Filesystem  string      `json:"filesystem"`
-	Size        int64       `json:"io_size"`
-	Backend     aio.Backend `json:"backend"`
-	Direct      bool        `json:"direct"` // O_DIRECT, as opposed to buffered I/O
-	BlockSize   int         `json:"block_size"`
-	QueueDepth  int         `json:"queue_depth"`
-	Parallelism int         `json:"io_parallel"`
-	// SingleSubmit and OverlapEvents are DeepSpeed's settings of those names.
-	SingleSubmit  bool `json:"single_submit"`
-	OverlapEvents bool `json:"overlap_events"`
-	// Device is where the data began and ended, if not on the host, and DeviceLibrary its runtime.
-	Device        string `json:"device,omitempty"`
-	DeviceLibrary string `json:"device_library,omitempty"`
-	// Notes name each way in which the machine held the engine back, and why.
-	Notes []string `json:"notes,omitempty"`
-}
-
-// newSetup is called after some I/O, which is when an engine learns what it cannot have.
-func newSetup(dir folder, n int64, engine *aio.Engine, file *aio.File, buffer *pinmem.Buffer) Setup {
-	s := setupOf(dir, n, engine.Config(), engine.Status(), file.Mode())
-	hostWindow{buffer: buffer}.describe(&s)
-	return s
-}
-
-func setupOf(dir folder, n int64, config aio.Config, status aio.Status, mode aio.Mode) Setup {
-	s := Setup{
-		Folder: dir.path, Filesystem: dir.filesystem, Size: n,
-		Backend: status.Backend, Direct: mode.Direct,
-		BlockSize: config.BlockSize, QueueDepth: config.QueueDepth, Parallelism: config.Parallelism,
-		SingleSubmit: config.SingleSubmit, OverlapEvents: !config.Lockstep,
-	}
-	note := func(applies bool, what, why string) {
-		if applies && why != "" {
-			s.Notes = append(s.Notes, what+": "+why)
-		}
-	}
-	note(status.Backend != aio.IOURing, "io_uring is not in use", status.BackendReason)
-	note(!mode.Direct, "I/O is buffered", mode.Reason)
-	note(status.Backend == aio.IOURing, "the buffer is not registered with the ring", status.UnregisteredReason)
-	note(dir.filesystem == "tmpfs" || dir.filesystem == "ramfs", "no disk was measured", dir.filesystem+" keeps its files in memory")
-	return s
-}
-
-func (s Setup) describe(b *strings.Builder) { describeAll(b, []Setup{s}) }
-
-// describeAll says once what several setups have in common.
-func describeAll(b *strings.Builder, setups []Setup) {
-	said := map[string]bool{}
-	say := func(label, format string, args ...any) {
-		if line := fmt.Sprintf("%-8s %s\n", label, fmt.Sprintf(format, args...)); !said[line] {
-			said[line] = true
-			b.WriteString(line)
-		}
-	}
-	for _, s := range setups {
-		mode := "buffered"
-		if s.Direct {
-			mode = "direct"
-		}
-		say("backend", "%s, %s I/O", s.Backend, mode)
-	}
-	for _, s := range setups {
-		say("folder", "%s (%s)", s.Folder, s.Filesystem)
-		if s.Device != "" {
-			say("device", "%s through %s", s.Device, s.DeviceLibrary)
-		}
-	}
-	for _, s := range setups {
-		say("work", "%s in %v", size.Format(s.Size), Setting{s.SingleSubmit, s.OverlapEvents, s.Parallelism, s.QueueDepth, s.BlockSize})
-		for _, note := range s.Notes {
-			say("note", "%s", note)
-		}
-	}
-}
 
 // A Report is the result of [Run].
 type Report struct {
@@ -139,7 +56,7 @@ func (r *Report) String() string {
 		setups = append(setups, f.Setup)
 		lines, reads = append(lines, f.Write.cells("  "+f.Folder)), append(reads, f.Read.cells("  "+f.Folder))
 	}
-	describeAll(&b, setups)
+	describeSetups(&b, setups)
 	if r.ReadPercent > 0 {
 		fmt.Fprintf(&b, "pattern  %s, %d%% reads mixed with writes\n", r.Pattern, r.ReadPercent)
 	} else if r.Pattern == Random {
@@ -168,42 +85,4 @@ func (d Direction) cells(name string) []string {
 		name, figure(d.BytesPerSecond / gib), figure(d.IOPS),
 		formatSeconds(d.LatencyP50.Seconds()), formatSeconds(d.LatencyP99.Seconds()), figure(d.CPUSecondsPerGiB),
 	}
-}
-
-// table writes lines of cells in aligned columns.
-func table(b *strings.Builder, lines [][]string) {
-	var aligned strings.Builder
-	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, cells := range lines {
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
-	}
-	_ = w.Flush() // a Builder takes everything
-	for line := range strings.Lines(aligned.String()) {
-		b.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-}
-
-// figure prints three significant digits, and more rather than an exponent.
-func figure(v float64) string {
-	if v <= 0 {
-		return "0"
-	}
-	return strconv.FormatFloat(v, 'f', max(2-int(math.Floor(math.Log10(v))), 0), 64)
-}
-
-func formatSeconds(s float64) string {
-	switch {
-	case s < 1e-3:
-		return figure(s*1e6) + " µs"
-	case s < 1:
-		return figure(s*1e3) + " ms"
-	}
-	return figure(s) + " s"
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -81,7 +81,8 @@ func newFixture(r *rig) (fixture, error) {
 		return fixture{}, err
 	}
 	if r.setup.Backend == "" {
-		*r.setup = newSetup(r.dir, r.size, f.engine, f.file, buffer)
+		*r.setup = newSetup(r.dir, r.size, f.engine.Config(), f.engine.Status(), f.file.Mode())
+		hostWindow{buffer, f.pinned}.describe(r.setup)
 	}
 	return f, nil
 }

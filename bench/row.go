@@ -138,15 +138,18 @@ func selectRows(groups []group, names []string) ([]row, error) {
 	return picked, nil
 }
 
-// ListRows describes the groups and rows that [CompareOptions] can name, as a table for people.
-func ListRows() string {
-	var lines [][]string
+// A RowInfo describes a row of [Compare].
+type RowInfo struct {
+	Group, Name string // either picks it in [CompareOptions]
+	About       string // its work, in a line
+}
+
+// ListRows returns all rows, in the order in which [Compare] runs them.
+func ListRows() (rows []RowInfo) {
 	for _, g := range groups {
 		for _, r := range g.rows {
-			lines = append(lines, []string{"", g.name, r.name, r.about})
+			rows = append(rows, RowInfo{g.name, r.name, r.about})
 		}
 	}
-	var b strings.Builder
-	table(&b, lines)
-	return b.String()
+	return rows
 }

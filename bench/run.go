@@ -25,16 +25,15 @@ const (
 // Options configure [Run]. Errors name them by aiobench's flags.
 // The zero value measures the current folder within about 15 seconds.
 type Options struct {
-	// Folder holds the temporary file. "" is the current folder.
-	Folder string
-	// MoreFolders are measured at the same time as Folder, each with a file, an engine and a buffer of its own.
-	MoreFolders []string
+	// Folders are measured at once, each with a file, an engine and a buffer of its own. None is the current folder.
+	Folders []string
 	// Size is each file's length in bytes. 0 is 1 GiB, or less on a slow disk.
 	Size int64
 	// Loops is how often the file is written and read back, after one untimed write.
 	// 0 is as often as fits into Time, or without that into 13 seconds and at most 10.
 	Loops int
 	// Time, if set, ends the run with the loop in which it has passed, or after Loops if that is sooner.
+	// It counts from the start, the untimed write included.
 	Time time.Duration
 	// Pattern is the order of the blocks. "" is Sequential.
 	Pattern Pattern
@@ -54,11 +53,14 @@ type Options struct {
 // Run writes a temporary file through the engine, reads it back and checks every byte.
 // If a byte is wrong, it returns both the report so far and an error that matches [ErrMismatch].
 func Run(ctx context.Context, opts Options) (report *Report, err error) {
+	if len(opts.Folders) == 0 {
+		opts.Folders = []string{""}
+	}
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
 	r := &runner{opts: opts, size: cmp.Or(opts.Size, defaultSize), start: time.Now(), total: tallies{mixed: opts.ReadPercent > 0}}
-	dirs, err := openFolders(append([]string{opts.Folder}, opts.MoreFolders...), 1, r.size)
+	dirs, err := openFolders(opts.Folders, 1, r.size)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +94,7 @@ func (o Options) check() error {
 	return cmp.Or(
 		checkCount("--loops", o.Loops, maxLoops),
 		checkCount("--read_percent", o.ReadPercent, 99),
-		checkQueues(o.Engine, 1+len(o.MoreFolders)),
+		checkQueues(o.Engine, len(o.Folders)),
 	)
 }
 

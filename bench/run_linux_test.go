@@ -50,7 +50,7 @@ func TestRun(t *testing.T) {
 		for _, n := range []int64{1, 4097, 4 * mib} {
 			last := 0.0
 			r, err := Run(t.Context(), Options{
-				Folder: tidyFolder(t), Size: n, Loops: 2,
+				Folders: []string{tidyFolder(t)}, Size: n, Loops: 2,
 				Engine: aio.Config{Backend: aio.Backend(backend), BlockSize: 256 * kib, QueueDepth: 4},
 				Progress: func(_ string, done float64) {
 					if done < last || done > 1 {
@@ -98,7 +98,7 @@ func TestRunCatchesAWrongByte(t *testing.T) {
 	testenv.Backends(t, func(t *testing.T, backend string) {
 		dir, reads := tidyFolder(t), 0
 		r, err := Run(t.Context(), Options{
-			Folder: dir, Size: 2 * mib, Loops: 3, Engine: aio.Config{Backend: aio.Backend(backend)},
+			Folders: []string{dir}, Size: 2 * mib, Loops: 3, Engine: aio.Config{Backend: aio.Backend(backend)},
 			Progress: func(step string, _ float64) {
 				if step == "reading" {
 					if reads++; reads == 2 {
@@ -143,7 +143,7 @@ func TestRunInSeveralWindows(t *testing.T) {
 func TestRunStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	r, err := Run(ctx, Options{Folder: tidyFolder(t), Size: mib, Loops: maxLoops, Progress: func(step string, _ float64) {
+	r, err := Run(ctx, Options{Folders: []string{tidyFolder(t)}, Size: mib, Loops: maxLoops, Progress: func(step string, _ float64) {
 		if step == "reading" {
 			cancel()
 		}
@@ -156,11 +156,11 @@ func TestRunStopsWhenCancelled(t *testing.T) {
 func TestRunRefusesBeforeWriting(t *testing.T) {
 	dir := tidyFolder(t)
 	for want, opts := range map[string]Options{
-		"not enough free space": {Folder: dir, Size: math.MaxInt64},
-		"no such file":          {Folder: filepath.Join(dir, "absent")},
-		"is not a folder":       {Folder: os.Args[0]},
-		"must not be negative":  {Folder: dir, Loops: -1},
-		"floppy":                {Folder: dir, Size: mib, Engine: aio.Config{Backend: "floppy"}},
+		"not enough free space": {Folders: []string{dir}, Size: math.MaxInt64},
+		"no such file":          {Folders: []string{filepath.Join(dir, "absent")}},
+		"is not a folder":       {Folders: []string{os.Args[0]}},
+		"must not be negative":  {Folders: []string{dir}, Loops: -1},
+		"floppy":                {Folders: []string{dir}, Size: mib, Engine: aio.Config{Backend: "floppy"}},
 	} {
 		opts.Progress = func(step string, _ float64) { t.Fatalf("%s: got as far as %s", want, step) }
 		if r, err := Run(t.Context(), opts); r != nil || err == nil || !strings.Contains(err.Error(), want) {

@@ -152,9 +152,9 @@ func (t *tuner) tune(ctx context.Context) (*Tuning, error) {
 	ratings := s.rate()
 	ties := ratings.ties(field)
 	chosen := ratings.cheapest(ties)
-	result := &Tuning{Best: t.Settings[chosen], Points: s.points(ratings, field, ties)}
+	result := &Tuning{Chosen: t.Settings[chosen], Points: s.points(ratings, field, ties)}
 
-	if err := t.crew.use(result.Best); err != nil {
+	if err := t.crew.use(result.Chosen); err != nil {
 		return nil, err
 	}
 	if err := t.rewrite(ctx, "verifying"); err != nil {
@@ -164,7 +164,7 @@ func (t *tuner) tune(ctx context.Context) (*Tuning, error) {
 	if err := t.crew.readBack(ctx); err != nil {
 		return nil, err
 	}
-	result.Workers, result.Seconds = t.crew.setups(result.Best), time.Since(t.start).Seconds()
+	result.Workers, result.Seconds = t.crew.setups(result.Chosen), time.Since(t.start).Seconds()
 
 	if t.Check {
 		t.trials = countTrials(stages)
@@ -172,7 +172,7 @@ func (t *tuner) tune(ctx context.Context) (*Tuning, error) {
 			return nil, err
 		}
 	}
-	result.Written = t.written
+	result.BytesWritten = t.written
 	return result, nil
 }
 

@@ -25,8 +25,8 @@ func TestTune(t *testing.T) {
 				t.Fatal(err)
 			}
 			exact := opts.Full || opts.NoWrite
-			if r.Written < 4*opts.Size || r.Written > promised || exact && r.Written != promised || (r.Check != nil) != opts.Check {
-				t.Errorf("wrote %d bytes of the %d announced; check: %v", r.Written, promised, r.Check)
+			if r.BytesWritten < 4*opts.Size || r.BytesWritten > promised || exact && r.BytesWritten != promised || (r.Check != nil) != opts.Check {
+				t.Errorf("wrote %d bytes of the %d announced; check: %v", r.BytesWritten, promised, r.Check)
 			}
 			for i, p := range r.Points {
 				read, write := p.Speeds()
@@ -34,15 +34,15 @@ func TestTune(t *testing.T) {
 					t.Errorf("point %d is %+v", i, p)
 				}
 			}
-			if !slices.ContainsFunc(r.Points, func(p Point) bool { return p.Setting == r.Best && p.Tied && p.Finalist }) {
-				t.Errorf("%v is not among the ties", r.Best)
+			if !slices.ContainsFunc(r.Points, func(p Point) bool { return p.Setting == r.Chosen && p.Tied && p.Finalist }) {
+				t.Errorf("%v is not among the ties", r.Chosen)
 			}
 
 			// What is printed is a config, just as it stands.
 			text := r.String()
 			_, object, _ := strings.Cut(text, "\n{")
 			config, err := handle.ParseDeepSpeedConfig([]byte("{" + object))
-			if err != nil || len(config.Warnings) > 0 || config.AIO != r.Best.handleConfig("") {
+			if err != nil || len(config.Warnings) > 0 || config.AIO != r.Chosen.handleConfig("") {
 				t.Errorf("%s\nreads back as %+v, %v", text, config, err)
 			}
 		})
@@ -51,7 +51,7 @@ func TestTune(t *testing.T) {
 
 func TestTuningEndsAsDsNvmeTuneDoes(t *testing.T) {
 	best := Setting{false, false, 2, 128, 16 * mib}
-	r := Tuning{Best: best, Points: []Point{
+	r := Tuning{Chosen: best, Points: []Point{
 		{Setting: best, Read: []float64{gib, 12.5 * gib, 20 * gib}, Write: []float64{3 * gib, 3 * gib, 0}},
 		{Read: []float64{99 * gib}, Write: []float64{99 * gib}},
 	}}

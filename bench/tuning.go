@@ -14,19 +14,20 @@ import (
 
 // A Tuning is the result of [Tune].
 type Tuning struct {
-	// Best is the chosen setting.
-	Best Setting `json:"aio"`
+	// Chosen is the cheapest of the settings that tie for the highest speed.
+	Chosen Setting `json:"aio"`
 	// Workers are described as they ran at that setting.
 	Workers []Setup `json:"workers"`
 	// Seconds is the time until the choice was made and verified.
 	Seconds float64 `json:"seconds"`
-	Written int64   `json:"bytes_written"`
+	// BytesWritten is all that the run wrote, over all workers.
+	BytesWritten int64 `json:"bytes_written"`
 	// Points has every setting, in the order of the sweep.
 	Points []Point      `json:"points"`
 	Check  *TuningCheck `json:"check,omitempty"`
 }
 
-// A Point is what was measured at one setting.
+// A Point is what was measured at one setting. It prints as that setting.
 type Point struct {
 	Setting
 	// Read and Write have each trial's bytes per second, over all workers. A direction that was left out has zeros.
@@ -91,19 +92,19 @@ func (t *Tuning) Verbose() string { return t.text(true) }
 func (t *Tuning) text(all bool) string {
 	const mostShown = 8 // after a full sweep every setting is a finalist
 	var b strings.Builder
-	describeAll(&b, t.Workers)
+	describeSetups(&b, t.Workers)
 	// With no overlap, DeepSpeed multiplies these two in 32 bits.
-	if !t.Best.OverlapEvents && int64(t.Best.BlockSize)*int64(t.Best.QueueDepth) > math.MaxInt32 {
+	if !t.Chosen.OverlapEvents && int64(t.Chosen.BlockSize)*int64(t.Chosen.QueueDepth) > math.MaxInt32 {
 		b.WriteString("note     DeepSpeed itself needs overlap_events where block_size times queue_depth reaches 2 GiB\n")
 	}
 
 	points := slices.Clone(t.Points)
 	slices.SortStableFunc(points, func(a, b Point) int { return cmp.Compare(b.Rating, a.Rating) })
-	lines := [][]string{{"  block", "depth", "rings", "submit", "overlap", "read", "write", "CPU/GiB", "trials", "rating"}}
+	lines := [][]string{{"  block", "depth", "queues", "submit", "overlap", "read", "write", "CPU/GiB", "trials", "rating"}}
 	var read, write float64
 	trials := 0
 	for _, p := range points {
-		chosen := p.Setting == t.Best
+		chosen := p.Setting == t.Chosen
 		if trials += len(p.Read); chosen {
 			read, write = p.Speeds()
 		}
@@ -114,11 +115,11 @@ func (t *Tuning) text(all bool) string {
 	b.WriteString("\n")
 	table(&b, lines)
 	fmt.Fprintf(&b, "\n* is chosen, = tied with it. Speeds are medians in GiB/s; CPU is in seconds.\n%s of %s took %s. The run wrote %s.\n",
-		plural(trials, "trial"), plural(len(points), "setting"), formatSeconds(t.Seconds), size.Format(t.Written))
+		plural(trials, "trial"), plural(len(points), "setting"), formatSeconds(t.Seconds), size.Format(t.BytesWritten))
 	if t.Check != nil {
 		t.Check.describe(&b)
 	}
-	config, _ := json.MarshalIndent(map[string]Setting{"aio": t.Best}, "", "   ") // numbers and booleans always encode
+	config, _ := json.MarshalIndent(map[string]Setting{"aio": t.Chosen}, "", "   ") // numbers and booleans always encode
 	fmt.Fprintf(&b, "\nBest performance (GB/sec): read = %5.2f, write = %5.2f\n%s\n", read, write, config)
 	return b.String()
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/pprof"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,11 +21,10 @@ func compareCommand() *cobra.Command {
 		Use:   "compare",
 		Short: "Hold the engine against fio, os.File and its speed targets",
 		Long: `compare runs the engine and its peers in alternating rounds on the same file.
-It prints each side's median, the median and the range of the per-round ratios, and the target.
-Peers that need fio are skipped with a note where it is not installed.
+It prints each side's median, the median and the range of the per-round ratios,
+and the target. Peers that need fio are skipped where it is not installed.
 
-Groups and their rows:
-` + bench.ListRows(),
+Groups and their rows:` + describeRows(),
 		Example: `  aiobench compare --folder /mnt/nvme
   aiobench compare --rows read,overwrite --rounds 15
   aiobench compare --rows adjacent-read --cpuprofile cpu.pprof`,
@@ -41,10 +41,7 @@ Groups and their rows:
 			opts.Progress = bar.Set
 			comparison, err := bench.Compare(cmd.Context(), opts)
 			bar.Clear()
-			if comparison != nil {
-				err = errors.Join(err, show(cmd.OutOrStdout(), comparison, asJSON))
-			}
-			return err
+			return show(cmd, comparison, err, asJSON)
 		},
 	}
 	flags := cmd.Flags()
@@ -55,7 +52,30 @@ Groups and their rows:
 	flags.StringSliceVar(&opts.Rows, "rows", nil, "`names` of the rows or groups to run, with commas between (default: all)")
 	flags.BoolVar(&asJSON, "json", false, "print the comparison as JSON")
 	flags.StringVar(&profile, "cpuprofile", "", "write a CPU profile to this `file`, which must not exist yet")
+	complete(cmd, "rows", completeRows)
 	return cmd
+}
+
+func describeRows() string {
+	var b strings.Builder
+	for _, row := range bench.ListRows() {
+		fmt.Fprintf(&b, "\n  %-8s  %-16s  %s", row.Group, row.Name, row.About)
+	}
+	return b.String()
+}
+
+// completeRows completes the name after the last comma.
+func completeRows(_ *cobra.Command, _ []string, typed string) (lists []string, _ cobra.ShellCompDirective) {
+	earlier := typed[:strings.LastIndex(typed, ",")+1]
+	group := ""
+	for _, row := range bench.ListRows() {
+		if row.Group != group {
+			group = row.Group
+			lists = append(lists, earlier+group)
+		}
+		lists = append(lists, earlier+row.Name)
+	}
+	return lists, cobra.ShellCompDirectiveNoFileComp
 }
 
 // startProfile profiles into a new file. stop removes it again unless it is to be kept.

@@ -2,9 +2,8 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
+
+	"github.com/spf13/cobra"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/handle"
@@ -12,16 +11,13 @@ import (
 
 // withConfig returns the aio settings of a DeepSpeed config, overridden by
 // those that the flags have set, and prints its warnings.
-func withConfig(flags aio.Config, path string, stderr io.Writer) (aio.Config, error) {
-	if path == "" {
-		return flags, errors.New("--config needs the name of a file")
-	}
+func withConfig(cmd *cobra.Command, flags aio.Config, path string) (aio.Config, error) {
 	config, err := handle.ReadDeepSpeedConfig(path)
 	if err != nil {
 		return flags, err
 	}
 	for _, warning := range config.Warnings {
-		fmt.Fprintf(stderr, "aiobench: warning: %s: %s\n", path, warning)
+		warn(cmd, path+": "+warning)
 	}
 	file := config.AIO.EngineConfig()
 	flags.BlockSize = cmp.Or(flags.BlockSize, file.BlockSize)

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nvmeaio/nvmeaio/bench"
@@ -14,7 +12,7 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this machine offers the engine, and how to get the rest",
-		Long: `doctor checks io_uring, direct I/O in a folder, the memlock limit and huge pages.
+		Long: `doctor checks io_uring, direct I/O in a folder, memlock and huge pages.
 It then looks for CANN, HCCL, CUDA and NVSHMEM, and says where it looked.
 Each shortfall comes with its remedy. A missing device is not a failure.
 It changes no setting and leaves nothing behind.`,
@@ -23,10 +21,7 @@ It changes no setting and leaves nothing behind.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			diagnosis, err := bench.Doctor(cmd.Context(), opts)
-			if diagnosis != nil {
-				err = errors.Join(err, show(cmd.OutOrStdout(), diagnosis, asJSON))
-			}
-			return err
+			return show(cmd, diagnosis, err, asJSON)
 		},
 	}
 	flags := cmd.Flags()

@@ -72,6 +72,16 @@ func strayArgument(cmd *cobra.Command, arg string) error {
 	return fmt.Errorf("unknown command %q", arg)
 }
 
+// refuseEmptyNames keeps an unset shell variable from standing for a default, such as the current folder.
+func refuseEmptyNames(cmd *cobra.Command, _ []string) (err error) {
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if kind, _ := pflag.UnquoteUsage(f); f.Value.String() == "" && slices.Contains([]string{"file", "folder", "device"}, kind) {
+			err = fmt.Errorf("--%s needs the name of a %s", f.Name, kind)
+		}
+	})
+	return err
+}
+
 // refuse declares flags of DeepSpeed's tools that cannot work here, so that they fail with a reason.
 func refuse(flags *pflag.FlagSet, why string, names ...string) {
 	for _, name := range names {
@@ -120,35 +130,4 @@ func choiceVar[T ~string](cmd *cobra.Command, p *T, name, usage string, choices 
 		words[i] = string(choice)
 	}
 	complete(cmd, name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
-}
-
-var completeFolders = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
-
-func completeFiles(extensions ...string) cobra.CompletionFunc {
-	return cobra.FixedCompletions(extensions, cobra.ShellCompDirectiveFilterFileExt)
-}
-
-func complete(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
-	if err := cmd.RegisterFlagCompletionFunc(flag, with); err != nil {
-		panic(err) // no such flag is declared
-	}
-}
-
-// completeByKind gives the flags of all commands that have no completion of their own a fitting one.
-func completeByKind(cmd *cobra.Command) {
-	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		if _, has := cmd.GetFlagCompletionFunc(f.Name); has || f.NoOptDefVal != "" {
-			return
-		}
-		switch kind, _ := pflag.UnquoteUsage(f); kind {
-		case "file": // the shell's own
-		case "folder":
-			complete(cmd, f.Name, completeFolders)
-		default:
-			complete(cmd, f.Name, cobra.NoFileCompletions)
-		}
-	})
-	for _, sub := range cmd.Commands() {
-		completeByKind(sub)
-	}
 }

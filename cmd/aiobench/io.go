@@ -23,13 +23,13 @@ func ioCommand() *cobra.Command {
 	var sequential, slowBounce, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "io",
-		Short: "Time reads or writes, with the flags and output of DeepSpeed's ds_io",
-		Long: `io times whole-buffer writes, or reads with --read, through the DeepSpeed-style handle.
+		Short: "Time reads or writes, as DeepSpeed's ds_io does",
+		Long: `io times whole-buffer writes, or reads with --read, through a handle.
 It needs --io_size, and either --folder or --folder_to_device_mapping.
 It ends with the four Task and E2E lines of ds_io, in which a GB is 2^30 bytes.
 It touches no existing file and leaves nothing behind.`,
 		Example: `  aiobench io --folder /mnt/nvme --io_size 1G
-  aiobench io --folder /mnt/nvme --io_size 400M --read --queue_depth 128 --validate
+  aiobench io --folder /mnt/nvme --io_size 400M --read --validate
   aiobench io --folder_to_device_mapping /mnt/a:0 /mnt/b:1 --io_size 1G --gpu`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if opts.Size == 0 {
@@ -57,10 +57,7 @@ It touches no existing file and leaves nothing behind.`,
 			opts.Progress = bar.Set
 			report, err := bench.IO(cmd.Context(), opts)
 			bar.Clear()
-			if err != nil {
-				return err
-			}
-			return show(cmd.OutOrStdout(), report, asJSON)
+			return show(cmd, report, err, asJSON)
 		},
 	}
 	flags := cmd.Flags()
@@ -80,7 +77,7 @@ It touches no existing file and leaves nothing behind.`,
 	flags.BoolVar(&opts.IncludeWarmup, "include_warmup_time", false, "time the warm-up ops too")
 	flags.BoolVar(&opts.FilePerLoop, "different_file_each_iteration", false, "give each op a file of its own")
 	flags.BoolVar(&opts.Validate, "validate", false, "check every byte after each op, and fail on a wrong one")
-	flags.StringVar(&engine, "engine", "aio_handle", "`name`: aio_basic starts a new handle for each op")
+	flags.StringVar(&engine, "engine", "aio_handle", "`name` of the engine; aio_basic starts a new handle for each op")
 	flags.BoolVar(&opts.GPU, "gpu", false, "keep the buffers on CUDA or Ascend devices")
 	flags.BoolVar(&slowBounce, "slow_bounce_buffer", false, "accepted, and has no effect")
 	backendVar(cmd, &opts.Backend)
@@ -112,8 +109,4 @@ func ioWorkers(folder string, processes int, mapping []string) (workers []bench.
 		workers = append(workers, bench.Worker{Folder: value[:colon], Device: int(index)})
 	}
 	return workers, nil
-}
-
-func warn(cmd *cobra.Command, text string) {
-	fmt.Fprintln(cmd.ErrOrStderr(), "aiobench: warning:", text)
 }

@@ -5,8 +5,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,34 +24,31 @@ func rootCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "aiobench",
 		Short: "Measure a disk through the nvmeaio engine",
-		Long: `aiobench writes a temporary file, reads it back, checks every byte and prints the speeds.
-With no flags it measures the current folder within about 15 seconds.
-It touches no existing file and leaves nothing behind.
+		Long: `aiobench writes a temporary file, reads it back, checks every byte and prints
+the speeds. With no flags it measures the current folder within about 15
+seconds. It touches no existing file and leaves nothing behind.
 
-Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled with - or _.`,
+Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G.
+Flags may be spelled with - or _.`,
 		Example: `  aiobench --folder /mnt/nvme
   aiobench --io_size 4G --block_size 256K --queue_depth 64 --loops 3
   aiobench --pattern random --block_size 4K --read_percent 70 --time 30s
   aiobench --folder /mnt/a /mnt/b
   aiobench --config ds_config.json
   aiobench --backend pool --json`,
+		PersistentPreRunE: refuseEmptyNames,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if cmd.Flags().Changed("config") {
-				if opts.Engine, err = withConfig(opts.Engine, configPath, cmd.ErrOrStderr()); err != nil {
+			if configPath != "" {
+				if opts.Engine, err = withConfig(cmd, opts.Engine, configPath); err != nil {
 					return err
 				}
 			}
-			if len(folders.values) > 0 {
-				opts.Folder, opts.MoreFolders = folders.values[0], folders.values[1:]
-			}
+			opts.Folders = folders.values
 			bar := cli.NewBar(cmd.ErrOrStderr())
 			opts.Progress = bar.Set
 			report, err := bench.Run(cmd.Context(), opts)
 			bar.Clear()
-			if report != nil {
-				err = errors.Join(err, show(cmd.OutOrStdout(), report, asJSON))
-			}
-			return err
+			return show(cmd, report, err, asJSON)
 		},
 	}
 	flags := cmd.Flags()
@@ -60,9 +57,9 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file (default 1G, less on a slow disk)")
 	flags.StringVar(&configPath, "config", "", "take the aio settings from this DeepSpeed config `file`; other flags override it")
 	cli.SizeVar(flags, &opts.Engine.BlockSize, "block_size", "bytes per request (default: the engine's)")
-	cli.CountVar(flags, &opts.Engine.QueueDepth, "queue_depth", "requests in flight per ring (default: the engine's)")
-	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of rings (default: the engine's)")
-	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits the time, at most 10)")
+	cli.CountVar(flags, &opts.Engine.QueueDepth, "queue_depth", "requests in flight per queue (default: the engine's)")
+	cli.CountVar(flags, &opts.Engine.Parallelism, "io_parallel", "number of queues, each a ring under io_uring (default: the engine's)")
+	cli.CountVar(flags, &opts.Loops, "loops", "times to write and read the file (default: what fits --time, else at most 10)")
 	timeVar(flags, &opts.Time, "loop until this `time` has passed, such as 30s")
 	choiceVar(cmd, &opts.Pattern, "pattern", "`order` of the blocks: sequential or random (default sequential)", bench.Sequential, bench.Random)
 	cli.CountVar(flags, &opts.ReadPercent, "read_percent", "read this share of the blocks, 1 to 99, while writing the others")
@@ -71,14 +68,27 @@ Sizes count in powers of 1024: 4096, 64k, 1M, 1MiB, 1.5G. Flags may be spelled w
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	cmd.AddCommand(ioCommand(), tuneCommand(), compareCommand(), doctorCommand(), p2pCommand())
 	cmd.SetFlagErrorFunc(explainRefusals)
+	cmd.SetUsageTemplate(strings.ReplaceAll(cmd.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	completeByKind(cmd)
 	return cmd
 }
 
-func show(w io.Writer, report fmt.Stringer, asJSON bool) error {
-	if asJSON {
-		return cli.PrintJSON(w, report)
+// show prints a run's result, if there is one, and returns the run's error with its own.
+func show[R interface {
+	comparable
+	fmt.Stringer
+}](cmd *cobra.Command, result R, runErr error, asJSON bool) error {
+	var none R
+	if result == none {
+		return runErr
 	}
-	_, err := fmt.Fprint(w, report)
-	return err
+	if asJSON {
+		return errors.Join(runErr, cli.PrintJSON(cmd.OutOrStdout(), result))
+	}
+	_, err := fmt.Fprint(cmd.OutOrStdout(), result)
+	return errors.Join(runErr, err)
+}
+
+func warn(cmd *cobra.Command, text string) {
+	fmt.Fprintln(cmd.ErrOrStderr(), "aiobench: warning:", text)
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nvmeaio/nvmeaio/bench"
@@ -14,19 +12,17 @@ func p2pCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "p2p",
-		Short: "Check transfers from the disk to one Ascend NPU and on to the next",
-		Long: `p2p needs an even number of Ascend NPUs. Each even rank fills 8 floats with its device id,
-takes them through a temporary file and back to its NPU, and sends them to the next odd rank,
-which prints them. A larger transfer then goes the same way, is timed, and every byte is checked.`,
+		Short: "Check transfers from the disk to an Ascend NPU and on to the next",
+		Long: `p2p needs an even number of Ascend NPUs. Each even rank fills 8 floats with its
+device id, takes them through a temporary file and back to its NPU, and sends
+them to the next odd rank, which prints them. A larger transfer then goes the
+same way, is timed, and every byte is checked.`,
 		Example: `  aiobench p2p --folder /mnt/nvme
   aiobench p2p --custom`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := bench.P2P(cmd.Context(), opts)
-			if report != nil {
-				err = errors.Join(err, show(cmd.OutOrStdout(), report, asJSON))
-			}
-			return err
+			return show(cmd, report, err, asJSON)
 		},
 	}
 	flags := cmd.Flags()

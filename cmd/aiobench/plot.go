@@ -79,14 +79,14 @@ type chart struct {
 type cell struct{ block, depth int }
 
 func newChart(t *bench.Tuning) chart {
-	c := chart{cells: map[cell]bench.Point{}, chosen: t.Best}
+	c := chart{cells: map[cell]bench.Point{}, chosen: t.Chosen}
 	blocks, depths := map[int]bool{}, map[int]bool{}
 	for _, p := range t.Points {
 		at := cell{p.BlockSize, p.QueueDepth}
-		if old, taken := c.cells[at]; !taken || p.Setting == t.Best || old.Setting != t.Best && p.Rating > old.Rating {
+		if old, taken := c.cells[at]; !taken || p.Setting == t.Chosen || old.Setting != t.Chosen && p.Rating > old.Rating {
 			c.cells[at] = p
 		}
-		if p.Setting == t.Best {
+		if p.Setting == t.Chosen {
 			c.perRating = (speedOf(p, 0) + speedOf(p, 1)) / p.Rating
 		}
 		blocks[at.block], depths[at.depth] = true, true

@@ -19,8 +19,8 @@ func TestPlot(t *testing.T) {
 		}
 	}
 	tuning := &bench.Tuning{Points: []bench.Point{point(4096, 1, 1, 0.3), point(4096, 2, 8, 0.5), point(1<<20, 1, 3, 0.75), point(1<<20, 2, 4, 1)}}
-	tuning.Best = tuning.Points[2].Setting
-	if c := newChart(tuning); c.cells[cell{4096, 8}].Parallelism != 2 || c.cells[cell{1 << 20, 8}].Setting != tuning.Best || c.top != [2]float64{3, 0} || c.speed(tuning.Points[1], 0) != 2 {
+	tuning.Chosen = tuning.Points[2].Setting
+	if c := newChart(tuning); c.cells[cell{4096, 8}].Parallelism != 2 || c.cells[cell{1 << 20, 8}].Setting != tuning.Chosen || c.top != [2]float64{3, 0} || c.speed(tuning.Points[1], 0) != 2 {
 		t.Errorf("the chart is %+v", c)
 	}
 

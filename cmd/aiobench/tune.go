@@ -25,14 +25,15 @@ func tuneCommand() *cobra.Command {
 	var f tuneFlags
 	cmd := &cobra.Command{
 		Use:   "tune",
-		Short: "Find the best aio settings, with the flags of DeepSpeed's ds_nvme_tune",
-		Long: `tune finds the setting with the highest sum of read and write speed in --nvme_dir.
-It drops poor settings early, repeats close ones in alternating rounds, and picks the
-cheapest in CPU and memory of those that tie. It says first how much it may write.
-It ends with an "aio" section for a DeepSpeed config. It touches no existing file.`,
+		Short: "Find the best aio settings, as DeepSpeed's ds_nvme_tune does",
+		Long: `tune finds the setting with the highest sum of read and write speed in
+--nvme_dir. It drops poor settings early, repeats close ones in alternating
+rounds, and picks the cheapest in CPU and memory of those that tie. It says
+first how much it may write, and ends with an "aio" section for a DeepSpeed
+config. It touches no existing file.`,
 		Example: `  aiobench tune --nvme_dir /mnt/nvme
   aiobench tune --nvme_dir /mnt/a /mnt/b --gpu --io_size 1G
-  aiobench tune --nvme_dir /mnt/nvme --sweep_config sweep.json --plot speeds.png
+  aiobench tune --nvme_dir /mnt/nvme --sweep_config sweep.json --plot disk.png
   aiobench tune --nvme_dir /mnt/nvme --check`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			switch {
@@ -42,9 +43,9 @@ It ends with an "aio" section for a DeepSpeed config. It touches no existing fil
 				return errors.New("--rounds applies only with --full or --check")
 			case f.opts.Time > 0 && f.opts.Full:
 				return errors.New("--time does not apply to --full; give --rounds")
-			case cmd.Flags().Changed("sweep_config") && f.sweep == "":
-				return errors.New("--sweep_config needs the name of a file")
-			case cmd.Flags().Changed("plot") && plotFormat(f.plot) == "":
+			case f.opts.NoRead && f.opts.NoWrite:
+				return errors.New("--no_read and --no_write leave nothing to measure")
+			case f.plot != "" && plotFormat(f.plot) == "":
 				return fmt.Errorf("--plot is %q; want a name that ends in .png or .svg", f.plot)
 			}
 			return nil
@@ -114,7 +115,7 @@ func (f *tuneFlags) run(cmd *cobra.Command) (err error) {
 	if f.verbose && !f.json {
 		_, err = io.WriteString(out, tuning.Verbose())
 	} else {
-		err = show(out, tuning, f.json)
+		err = show(cmd, tuning, nil, f.json)
 	}
 	if f.plot != "" {
 		err = errors.Join(err, savePlot(f.plot, tuning))

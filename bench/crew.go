@@ -12,6 +12,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/handle"
 	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 const maxFiles = 4096 // over all workers
@@ -19,9 +20,9 @@ const maxFiles = 4096 // over all workers
 // A Worker stands for one process of ds_io: it has its own buffer, files and handle.
 type Worker struct {
 	// Folder holds the temporary files. "" is the current folder.
-	Folder string `json:"folder"`
+	Folder string
 	// Device is the index of the accelerator that holds the buffer, in a run on accelerators.
-	Device int `json:"device"`
+	Device int
 }
 
 // A crew is the workers of [IO] or [Tune]. They take each step side by side.
@@ -250,14 +251,14 @@ func (c *crew) setups(s Setting) []Setup {
 	for i, w := range c.workers {
 		status := w.handle.Status()
 		mode := aio.Mode{Direct: status.BufferedReason == "", Reason: strings.TrimPrefix(status.BufferedReason, w.path()+": ")}
-		setups[i] = setupOf(w.dir, c.size, s.handleConfig(c.backend).EngineConfig(), status, mode)
+		setups[i] = newSetup(w.dir, c.size, s.handleConfig(c.backend).EngineConfig(), status, mode)
 		w.window.describe(&setups[i])
 	}
 	return setups
 }
 
 // path names the file in use: the handle wants a name, and the file has no other.
-func (w *worker) path() string { return fmt.Sprint("/proc/self/fd/", w.file.Fd()) }
+func (w *worker) path() string { return sysio.PathOf(int(w.file.Fd())) }
 
 // move is one op of the handle on the first n bytes.
 func (w *worker) move(write bool, n int64) error {
