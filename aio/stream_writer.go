@@ -156,8 +156,8 @@ func (w *StreamWriter) WriteBuffers(bufs ...[]byte) error {
 
 // Close writes what is left, makes the file durable and puts it in the place
 // of the target in one step. If the stream has failed, or fails now, Close
-// does what Abort does and returns the failure. Only if the last step fails,
-// the sync of the folder, is the new file in place despite an error.
+// does what Abort does and returns the failure. An error from after that step,
+// such as from the sync of the folder, leaves the new file in place.
 func (w *StreamWriter) Close() error {
 	if w.closed {
 		return w.file.pathError("close", fs.ErrClosed)

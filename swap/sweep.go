@@ -54,7 +54,7 @@ const maxWorkers = 1024
 //
 // Until Sweep returns, other calls cannot use the tensors that it updates, and
 // Commit, Rollback, Check, Compact and a second sweep that updates are refused.
-// A sweep that only reads holds up nothing. Values that the last commit holds
+// A sweep that only reads has no such effect. Values that the last commit holds
 // stay in the file beside the new ones; the space of others is reused at once.
 //
 // If the sweep fails, panics or is cancelled once it has begun, those tensors
