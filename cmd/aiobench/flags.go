@@ -20,6 +20,7 @@ type listFlag struct {
 	kind   string
 	firsts []string
 	starts []int // how many arguments came before each of firsts
+	ends   []int // and before the flag that followed it
 	values []string
 }
 
@@ -46,13 +47,41 @@ func (l *listFlag) Set(value string) error {
 	return nil
 }
 
-func (l *listFlag) collect(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 && (len(l.starts) == 0 || l.starts[0] > 0) {
-		return strayArgument(cmd, args[0])
+// end closes the open list, if there is one, after so many arguments.
+func (l *listFlag) end(args int) {
+	if len(l.ends) < len(l.starts) {
+		l.ends = append(l.ends, args)
 	}
-	ends := append(slices.Clone(l.starts), len(args))[1:]
+}
+
+// endAtFlags makes each flag end a list, or a stray argument after it would pass as
+// one more folder to write to. It must be called once all flags are declared.
+func (l *listFlag) endAtFlags() {
+	l.flags.VisitAll(func(f *pflag.Flag) { f.Value = listEnder{f.Value, l} })
+}
+
+type listEnder struct {
+	pflag.Value
+	list *listFlag
+}
+
+func (e listEnder) Set(value string) error {
+	e.list.end(e.list.flags.NArg())
+	return e.Value.Set(value)
+}
+
+func (l *listFlag) collect(cmd *cobra.Command, args []string) error {
+	l.end(len(args))
+	taken := 0
 	for i, first := range l.firsts {
-		l.values = append(append(l.values, first), args[l.starts[i]:ends[i]]...)
+		if l.starts[i] > taken {
+			break
+		}
+		taken = l.ends[i]
+		l.values = append(append(l.values, first), args[l.starts[i]:taken]...)
+	}
+	if taken < len(args) {
+		return strayArgument(cmd, args[taken], len(l.values) == 0)
 	}
 	// An unset shell variable would otherwise measure the wrong disk.
 	if slices.Contains(l.values, "") {
@@ -61,8 +90,8 @@ func (l *listFlag) collect(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func strayArgument(cmd *cobra.Command, arg string) error {
-	if !cmd.HasSubCommands() {
+func strayArgument(cmd *cobra.Command, arg string, first bool) error {
+	if !first || !cmd.HasSubCommands() {
 		return fmt.Errorf("the argument %q belongs to no flag", arg)
 	}
 	cmd.SuggestionsMinimumDistance = 2

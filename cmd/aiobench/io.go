@@ -84,6 +84,7 @@ It touches no existing file and leaves nothing behind.`,
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	refuse(flags, noGDS, "use_gds")
 	refuse(flags, "it needs torch", "use_accelerator_pin_memory", "fast_io_size", "torch_legacy_save")
+	mapping.endAtFlags()
 	complete(cmd, "engine", cobra.FixedCompletions([]string{"aio_handle", "aio_basic"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

@@ -66,6 +66,7 @@ Flags may be spelled with - or _.`,
 	backendVar(cmd, &opts.Engine.Backend)
 	flags.StringVar(&opts.Device, "device", "", "move the data to and from this `device`: ascend:N or cuda:N (default: host memory)")
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
+	folders.endAtFlags()
 	cmd.AddCommand(ioCommand(), tuneCommand(), compareCommand(), doctorCommand(), p2pCommand())
 	cmd.SetFlagErrorFunc(explainRefusals)
 	cmd.SetUsageTemplate(strings.ReplaceAll(cmd.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))

@@ -72,6 +72,7 @@ config. It touches no existing file.`,
 	backendVar(cmd, &f.opts.Backend)
 	flags.BoolVar(&f.json, "json", false, "print every trial as JSON")
 	refuse(flags, noGDS, "gds")
+	f.dirs.endAtFlags()
 	complete(cmd, "sweep_config", completeFiles("json"))
 	return cmd
 }
