@@ -17,7 +17,7 @@ type Setup struct {
 	Direct      bool        `json:"direct"` // O_DIRECT, as opposed to buffered I/O
 	BlockSize   int         `json:"block_size"`
 	QueueDepth  int         `json:"queue_depth"`
-	Parallelism int         `json:"intra_op_parallelism"`
+	Parallelism int         `json:"io_parallel"`
 	// SingleSubmit and OverlapEvents are DeepSpeed's settings of those names.
 	SingleSubmit  bool `json:"single_submit"`
 	OverlapEvents bool `json:"overlap_events"`
