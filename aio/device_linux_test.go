@@ -209,8 +209,8 @@ func TestDeviceStagingIsBoundedAndDirect(t *testing.T) {
 		m := newWatchedDevice(t.rig, d)
 		t.check(e.Do(t.Context(), t.op(f, m, 0)))
 		t.wantTarget(f, d, data)
-		if n := m.span(); n > staging || e.Stats().StagingSize > staging {
-			t.Errorf("the copies used %d bytes of host memory, and Stats says %d; want at most %d", n, e.Stats().StagingSize, staging)
+		if n := m.span(); n > staging || e.Stats().StagingAllocated > staging {
+			t.Errorf("the copies used %d bytes of host memory, and Stats says %d; want at most %d", n, e.Stats().StagingAllocated, staging)
 		}
 		if direct.Load() != size || !f.Mode().Direct {
 			t.Errorf("%d of %d bytes moved with O_DIRECT, and the mode is %+v", direct.Load(), size, f.Mode())

@@ -88,7 +88,7 @@ func (e *Engine) stage() {
 			}
 			st.slots++
 			st.free = append(st.free, slot)
-			e.stats.StagingSize += int64(st.slotSize)
+			e.stats.StagingAllocated += int64(st.slotSize)
 		}
 		r := e.cut(s, min(s.op.file.blockSize, int64(st.slotSize)))
 		r.slot, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]

@@ -25,11 +25,11 @@ type Stats struct {
 	Retries     int64 // requests that resumed a short or interrupted one
 	MaxInFlight int   // the most requests that the queues held at once
 
-	BytesRead       int64
-	BytesWritten    int64
-	StagedBytes     int64 // bytes that were copied through staging memory
-	RegisteredBytes int64 // bytes asked of the kernel in registered buffers
-	StagingSize     int64 // staging memory allocated so far
+	BytesRead        int64
+	BytesWritten     int64
+	StagedBytes      int64 // bytes that were copied through staging memory
+	RegisteredBytes  int64 // bytes asked of the kernel in registered buffers
+	StagingAllocated int64 // staging memory, at most Config.StagingSize
 }
 
 // Status returns the backend and the fallbacks in use.

@@ -201,14 +201,14 @@ func TestAlignedMemoryIsNotCopiedAndStagingIsBounded(t *testing.T) {
 		t.needDirect(f)
 		heap := make([]byte, size+1)
 		t.check(e.Do(t.Context(), NewWrite(f, t.pinnedRandom(1, size), 0), NewRead(f, heap[:size], 0)))
-		if s := e.Stats(); s.StagedBytes != 0 || s.StagingSize != 0 || s.BytesRead != size || s.BytesWritten != size || s.Ops != 2 {
+		if s := e.Stats(); s.StagedBytes != 0 || s.StagingAllocated != 0 || s.BytesRead != size || s.BytesWritten != size || s.Ops != 2 {
 			t.Errorf("aligned: %+v", s)
 		}
 		if t.backend == IOURing && (e.Stats().RegisteredBytes == size) != (e.Status().UnregisteredReason == "") {
 			t.Errorf("registered %d bytes, with reason %q", e.Stats().RegisteredBytes, e.Status().UnregisteredReason)
 		}
 		t.check(e.Do(t.Context(), NewRead(f, heap[1:], 0)))
-		if s := e.Stats(); s.StagedBytes != size || s.StagingSize != 2<<20 {
+		if s := e.Stats(); s.StagedBytes != size || s.StagingAllocated != 2<<20 {
 			t.Errorf("misaligned: %+v", s)
 		}
 	})

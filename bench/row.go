@@ -52,6 +52,9 @@ type skip string
 
 func (s skip) Error() string { return string(s) }
 
+// errBuffered skips a row that would only measure the page cache.
+const errBuffered = skip("the folder has no direct I/O")
+
 // unavailable is a side that is skipped with a note.
 func unavailable(name, why string) side {
 	return side{name: name, run: func() (sample, error) { return sample{}, skip(why) }}

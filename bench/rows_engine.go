@@ -52,7 +52,7 @@ func (f fixture) fioPeers(rw string) []side {
 		// Small pages alone can halve fio's speed, so the target must hold with huge ones too.
 		job("io_uring", true).want(speed.atLeast(0.95), cpu.shown()),
 		job("libaio", false).want(speed.shown(), cpu.atMost(0.6)),
-		f.bestFio(fioJob{rw: rw, bytes: f.size, hugePages: true}, mib, 4*mib),
+		f.bestFio(fioJob{rw: rw, bytes: f.size, hugePages: true}, mib, 2*mib, 4*mib),
 	}
 }
 
@@ -100,7 +100,7 @@ func (f fixture) countStaging(s side) side {
 	run := s.run
 	s.run = func() (sample, error) {
 		s, err := run()
-		s.count = float64(f.engine.Stats().StagingSize) / mib
+		s.count = float64(f.engine.Stats().StagingAllocated) / mib
 		return s, err
 	}
 	return s.want(counted("staging", "MiB").atMost(64))
@@ -140,9 +140,16 @@ func (f fixture) firstWrite() batch {
 	}
 }
 
-// adjacent is a layout of batchOps pieces, or as many as the file holds, from its start on.
+// adjacent is the first batchOps pieces of the file, or as many as it holds.
 func (f fixture) adjacent(piece int) layout {
-	l := layout{piece, make([]int64, min(batchOps, f.size/int64(piece)))}
+	l := f.tiled(piece)
+	l.offsets = l.offsets[:min(batchOps, len(l.offsets))]
+	return l
+}
+
+// tiled is the whole file in pieces.
+func (f fixture) tiled(piece int) layout {
+	l := layout{piece, make([]int64, f.size/int64(piece))}
 	for i := range l.offsets {
 		l.offsets[i] = int64(i * piece)
 	}
@@ -182,8 +189,20 @@ func scatteredRow(piece int, target check) func(fixture) ([]side, error) {
 func adjacentRow(move direction, rw string) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
 		l := f.adjacent(16 * kib)
+		ours := move(f, f.pinned, l)
+		// Each batch takes the next part of the file, so that no cache serves it better than the peers.
+		ours.before = func() error {
+			first := l.offsets[0] + l.bytes()
+			if first+l.bytes() > f.size {
+				first = 0
+			}
+			for i := range l.offsets {
+				l.offsets[i] = first + int64(i*l.piece)
+			}
+			return f.cold()
+		}
 		return []side{
-			f.timed("small ops", move(f, f.pinned, l)),
+			f.timed("small ops", ours),
 			f.wholeFile("one large op", move).want(speed.atLeast(0.7)),
 			f.bestFio(fioJob{rw: rw, bytes: l.bytes(), hugePages: true}, l.piece),
 		}, nil
@@ -192,7 +211,7 @@ func adjacentRow(move direction, rw string) func(fixture) ([]side, error) {
 
 func smallReadRow(f fixture) ([]side, error) {
 	if !f.file.Mode().Direct {
-		return nil, skip("the folder has no direct I/O")
+		return nil, errBuffered
 	}
 	direct, err := os.OpenFile(sysio.PathOf(int(f.raw.Fd())), os.O_RDONLY|sysio.Direct, 0)
 	if err != nil {
