@@ -58,7 +58,7 @@ func (f fixture) fio(job fioJob) side {
 		return unavailable(job.name(), "fio is not installed")
 	}
 	if !f.file.Mode().Direct {
-		return unavailable(job.name(), "the folder has no direct I/O")
+		return unavailable(job.name(), errBuffered.Error())
 	}
 	passes, warm := int64(1), false
 	run := func() (sample, error) {

@@ -47,6 +47,9 @@ func (f fixture) namedFile(name string) (string, error) {
 // filePerTensorRow uses the handle as DeepSpeed's swappers do, with the defaults of its constructor.
 func filePerTensorRow(write bool) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
+		if !f.file.Mode().Direct {
+			return nil, errBuffered
+		}
 		dir, err := f.subfolder(2)
 		if err != nil {
 			return nil, err

@@ -13,7 +13,7 @@ import (
 var pipelineRows = []row{
 	{"sweep-overlap", "a sweep whose function takes as long as its I/O", withFixture(overlapRow)},
 	{"sweep-empty", "a sweep with an empty function over 4 large tensors", withFixture(emptySweepRow(0, speed.atLeast(0.8)))},
-	{"sweep-small", "the same over 4096 tensors of 16 KiB", withFixture(emptySweepRow(16*kib, speed.shown()))},
+	{"sweep-small", "the same over tensors of 16 KiB", withFixture(emptySweepRow(16*kib, speed.shown()))},
 	{"prefetch", "prefetch of tensors of 1 MiB", withFixture(prefetchRow)},
 }
 
@@ -40,14 +40,20 @@ func emptySweepRow(piece int, target check) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
 		l := f.adjacent(int(f.size / groupSize))
 		if piece > 0 {
-			l = f.adjacent(piece)
+			l = f.tiled(piece)
 		}
 		s, err := f.shelve(l)
 		if err != nil {
 			return nil, err
 		}
 		bare := batch{bytes: 2 * f.size, ops: 1, do: func() error {
-			return f.engine.Do(f.ctx, aio.NewRead(f.file, f.pinned, 0), aio.NewWrite(f.file, f.pinned, 0))
+			// Reads and writes alternate half a file apart, so that they run together as a sweep's do.
+			var ops []*aio.Op
+			for off, n := int64(0), f.size/128; off < f.size; off += n {
+				other := (off + f.size/2) % f.size
+				ops = append(ops, aio.NewRead(f.file, f.pinned[off:][:n], off), aio.NewWrite(f.file, f.pinned[other:][:n], other))
+			}
+			return f.engine.Do(f.ctx, ops...)
 		}}
 		return []side{f.timed("sweep", s.sweeps(noUpdate)), f.timed("engine, read and write", bare).want(target)}, nil
 	}

@@ -1,10 +1,12 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -41,6 +43,9 @@ func byteVector(i, n int) swap.Info {
 
 // shelve stores the pieces of the fixture's data.
 func (f fixture) shelve(l layout) (shelf, error) {
+	if !f.file.Mode().Direct {
+		return shelf{}, errBuffered
+	}
 	store, err := swap.Open(f.dir.path, swap.Options{Temporary: true, Engine: f.engine})
 	if err != nil {
 		return shelf{}, err
@@ -65,15 +70,25 @@ func (s shelf) gets() batch {
 // storeRow moves tensors of the given size, or with 0 one as long as the file.
 func storeRow(ours func(shelf) batch, bare direction, piece int, target float64) func(fixture) ([]side, error) {
 	return func(f fixture) ([]side, error) {
-		l := whole(f.pinned)
-		if piece > 0 {
-			l = f.adjacent(piece)
-		}
-		s, err := f.shelve(l)
+		s, err := f.shelve(f.tiled(cmp.Or(piece, int(f.size))))
 		if err != nil {
 			return nil, err
 		}
-		return []side{f.timed("store", ours(s)), f.wholeFile("engine, one op", bare).want(speed.atLeast(target), cpu.shown())}, nil
+		// The batches take turns through the whole file, as the engine's op does.
+		var parts []batch
+		for tensors := range slices.Chunk(s.tensors, batchOps) {
+			part := s
+			part.tensors = tensors
+			parts = append(parts, ours(part))
+		}
+		b := ours(s)
+		b.do = func() (err error) {
+			for _, part := range parts {
+				err = cmp.Or(err, part.do())
+			}
+			return err
+		}
+		return []side{f.timed("store", b), f.wholeFile("engine, one op", bare).want(speed.atLeast(target), cpu.shown())}, nil
 	}
 }
 
