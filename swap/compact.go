@@ -17,7 +17,8 @@ const compactPasses = 3
 //
 // It commits no change, so space that the last commit holds stays in use:
 // commit first. Tensors that are damaged or being read stay where they are.
-func (s *Store) Compact(ctx context.Context) (err error) {
+// Commits wait for it, so progress must not commit.
+func (s *Store) Compact(ctx context.Context, progress Progress) (err error) {
 	defer func() { err = s.wrap("compact", err) }()
 	if err := s.begin(s.writable); err != nil {
 		return err
@@ -27,10 +28,11 @@ func (s *Store) Compact(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { <-s.committing }()
+	count := &counter{progress: progress}
 	for range compactPasses {
 		moves, indexHoldsEnd, err := s.planMoves()
 		if err == nil {
-			err = s.copyMoves(ctx, moves)
+			err = s.copyMoves(ctx, moves, count)
 		}
 		if moved := s.applyMoves(moves, err == nil); err != nil {
 			return err
@@ -97,7 +99,12 @@ func (s *Store) planMoves() (moves []*move, indexHoldsEnd bool, err error) {
 	return moves, len(s.vacated) > 0 || slices.ContainsFunc(s.committed.areas, func(a *area) bool { return a.end() > target }), nil
 }
 
-func (s *Store) copyMoves(ctx context.Context, moves []*move) error {
+func (s *Store) copyMoves(ctx context.Context, moves []*move, count *counter) error {
+	for _, m := range moves {
+		for _, r := range runs(m.to.Chunks, m.to.Size, storefile.Unit) {
+			count.total += r.n
+		}
+	}
 	byEntry := make(map[*entry]*move, len(moves))
 	in, out := s.newFlow(ctx, false), s.newFlow(ctx, true)
 	in.damaged = func(e *entry, _ error) { byEntry[e].damaged = true }
@@ -112,6 +119,7 @@ func (s *Store) copyMoves(ctx context.Context, moves []*move) error {
 							copy(p, data)
 							return nil
 						})
+						count.add(len(data))
 						return out.err
 					})
 				}

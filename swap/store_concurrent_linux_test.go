@@ -61,7 +61,7 @@ func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 			func() error { return readVersionPair(s) },
 			func() error { return s.SetMetadata("k", strings.Repeat("v", int(version.Load()%20_000))) },
 			func() error { return s.Commit(ctx) },
-			func() error { return s.Compact(ctx) },
+			func() error { return s.Compact(ctx, nil) },
 			func() error { return s.Check(ctx, nil) },
 			s.Rollback,
 		} {
@@ -215,7 +215,7 @@ func TestClosedAndZeroStoresRefuseCalls(t *testing.T) {
 		_, statErr := s.Stat("a")
 		for _, err := range []error{
 			getErr, statErr, s.Put(ctx, a), s.PutAsync(ctx, a).Wait(), s.GetAsync(ctx, []Tensor{a}).Wait(), s.Delete("a"),
-			s.SetMetadata("k", ""), s.DeleteMetadata("k"), s.Commit(ctx), s.Rollback(), s.Compact(ctx), s.Check(ctx, nil),
+			s.SetMetadata("k", ""), s.DeleteMetadata("k"), s.Commit(ctx), s.Rollback(), s.Compact(ctx, nil), s.Check(ctx, nil),
 		} {
 			wantError(t, err, fs.ErrClosed)
 		}

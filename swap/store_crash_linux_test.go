@@ -121,14 +121,14 @@ func (w *workload) run() {
 	w.delete("a")
 	w.commit("4")
 	w.put(randomTensor("e", 10, 3000))
-	w.ok(w.s.Compact(ctx))
+	w.ok(w.s.Compact(ctx, nil))
 	w.verify()
 	w.commit("5")
 	w.reopen()
 
 	w.put(randomTensor("d", 11, 66_000))
 	w.commit("6")
-	w.ok(w.s.Compact(ctx))
+	w.ok(w.s.Compact(ctx, nil))
 	w.verify()
 	_ = w.s.Close()
 }
@@ -354,7 +354,7 @@ func TestStoreOnlyReadsAfterAFailedSync(t *testing.T) {
 	d.before = nil // a second try would look like a success
 	for _, err := range []error{
 		s.Commit(ctx), s.Put(ctx, a), s.PutAsync(ctx, a).Wait(), s.PutZeros(ctx, a.Info), s.Delete("a"),
-		s.SetMetadata("k", "v"), s.DeleteMetadata("k"), s.Compact(ctx), s.Rollback(),
+		s.SetMetadata("k", "v"), s.DeleteMetadata("k"), s.Compact(ctx, nil), s.Rollback(),
 	} {
 		if wantError(t, err, syscall.EIO); !strings.Contains(err.Error(), "reopened") {
 			t.Errorf("%q does not say what to do", err)

@@ -59,7 +59,7 @@ func useIfItOpens(t *testing.T, d *simDisk, align uint8) {
 		}
 		noError(t, s.Delete(name))
 	}
-	err = errors.Join(s.Put(ctx, randomTensor("new", 1, 70_000)), s.Commit(ctx), s.Compact(ctx))
+	err = errors.Join(s.Put(ctx, randomTensor("new", 1, 70_000)), s.Commit(ctx), s.Compact(ctx, nil))
 	if errors.Is(err, ErrFull) {
 		return
 	}

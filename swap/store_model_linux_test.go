@@ -267,7 +267,7 @@ func (m *storeModel) rollback(t *rapid.T) {
 
 func (m *storeModel) compact(t *rapid.T) {
 	before := m.s.Stats().FileSize
-	if m.committable(t, m.s.Compact(context.Background())) && m.sameDisk && m.s.Stats().FileSize > before {
+	if m.committable(t, m.s.Compact(context.Background(), nil)) && m.sameDisk && m.s.Stats().FileSize > before {
 		t.Fatalf("the file grew from %d to %d", before, m.s.Stats().FileSize)
 	}
 }

@@ -98,7 +98,7 @@ func train(t *testing.T, s *Store) {
 		}
 		noError(t, errors.Join(s.SetMetadata("step", strconv.Itoa(step)), s.Commit(ctx)))
 		if fmt.Println(step); step%3 == 0 {
-			noError(t, s.Compact(ctx))
+			noError(t, s.Compact(ctx, nil))
 		}
 	}
 }
@@ -171,7 +171,7 @@ func TestReadersShareAStore(t *testing.T) {
 	reader := startStoreProcess(t, "reader", path)
 
 	s = openReal(t, path, Options{ReadOnly: true})
-	for _, err := range []error{s.Put(ctx, a), s.Delete("a"), s.SetMetadata("k", ""), s.Commit(ctx), s.Rollback(), s.Compact(ctx)} {
+	for _, err := range []error{s.Put(ctx, a), s.Delete("a"), s.SetMetadata("k", ""), s.Commit(ctx), s.Rollback(), s.Compact(ctx, nil)} {
 		wantError(t, err, ErrReadOnly)
 	}
 	wantState(t, s, stateWith(a))

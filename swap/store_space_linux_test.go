@@ -161,7 +161,11 @@ func TestCompactShrinksTheFile(t *testing.T) {
 	s := openReal(t, path, Options{})
 	want := withHoles(t, s)
 	noError(t, s.SetMetadata("must not", "be committed"))
-	noError(t, s.Compact(t.Context()))
+	var done, total int64
+	noError(t, s.Compact(t.Context(), func(d, n int64) { done, total = d, n }))
+	if done == 0 || done != total {
+		t.Errorf("progress ended at %d of %d", done, total)
+	}
 	wantCompact(t, s)
 	wantError(t, s.Close(), ErrUncommitted)
 	if info, err := os.Stat(path); err != nil || info.Size() != s.Stats().FileSize {
@@ -185,11 +189,11 @@ func TestCompactCanBeRepeatedAfterAnError(t *testing.T) {
 			}
 			return nil
 		}
-		err := s.Compact(ctx)
+		err := s.Compact(ctx, nil)
 		if cancel(); err != nil {
 			wantError(t, err, context.Canceled)
 			wantState(t, s, want)
-			noError(t, s.Compact(t.Context()))
+			noError(t, s.Compact(t.Context(), nil))
 		}
 		wantCompact(t, s)
 		if noError(t, s.Close()); writes < n {
@@ -203,7 +207,7 @@ func TestCompactLeavesDamageWhereItIs(t *testing.T) {
 	s := openSim(t, d, Options{})
 	want := withHoles(t, s)
 	d.flip(s.tensors["39"].Chunks[1].Offset, 0)
-	noError(t, s.Compact(t.Context()))
+	noError(t, s.Compact(t.Context(), nil))
 	if e, ok := errors.AsType[*Error](s.Check(t.Context(), nil)); !ok || e.Name != "39" {
 		t.Fatalf("the damage got a fresh checksum: %v", e)
 	}
@@ -222,7 +226,7 @@ func TestStatsAndProgressCountBytes(t *testing.T) {
 		return nil
 	}
 	withHoles(t, s)
-	noError(t, s.Compact(t.Context()))
+	noError(t, s.Compact(t.Context(), nil))
 	var done, total int64
 	noError(t, s.Check(t.Context(), func(d, n int64) { done, total = d, n }))
 	got := s.Stats()

@@ -47,7 +47,7 @@ func (w *training) run() {
 		w.sweep(1) // beside the last commit
 		w.sweep(2) // in place
 		if step == 1 {
-			w.ok(w.s.Compact(ctx))
+			w.ok(w.s.Compact(ctx, nil))
 		}
 		w.commit(fmt.Sprint(step + 1))
 		if w.audit(); step < 2 {

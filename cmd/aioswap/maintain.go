@@ -46,7 +46,7 @@ It needs no extra disk space, and can be interrupted at any time.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withStore(args[0], forWriting, func(store *swap.Store) error {
 				before := store.Stats().FileSize
-				if _, err := withBar(cmd, "compacting", func(swap.Progress) error { return store.Compact(cmd.Context()) }); err != nil {
+				if _, err := withBar(cmd, "compacting", func(p swap.Progress) error { return store.Compact(cmd.Context(), p) }); err != nil {
 					return err
 				}
 				_, err := fmt.Fprintf(cmd.OutOrStdout(), "compacted from %s to %s\n", size.Format(before), size.Format(store.Stats().FileSize))

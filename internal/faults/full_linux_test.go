@@ -146,7 +146,7 @@ func TestStoreOnAFullDiskDeletesAndCommits(t *testing.T) {
 		}
 		t.commit(s, refused)
 		m[refused.names()[0]] = refused.tensors()[0].Data
-		t.check(s.Compact(ctx))
+		t.check(s.Compact(ctx, nil))
 
 		filler.release()
 		t.sweep(s, m)

@@ -241,7 +241,7 @@ func (t rig) useStore() {
 	t.commit(s, m)
 	t.sweep(s, m)
 	t.check(s.Commit(ctx))
-	t.check(s.Compact(ctx))
+	t.check(s.Compact(ctx, nil))
 	for _, shardSize := range []int64{0, 64 << 10, 4096, 0} {
 		t.check(s.Export(ctx, t.path("экспорт")+"/", swap.ExportOptions{ShardSize: shardSize}))
 		t.wantSafetensors(t.path("экспорт"), m)

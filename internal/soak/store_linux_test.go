@@ -164,7 +164,7 @@ func (w *storeWorker) rollBack() error {
 func (w *storeWorker) maintain() error {
 	if w.IntN(2) == 0 {
 		w.counts["compactions"]++
-		return errors.Join(w.store.Compact(w.ctx), w.store.Check(w.ctx, nil))
+		return errors.Join(w.store.Compact(w.ctx, nil), w.store.Check(w.ctx, nil))
 	}
 	w.counts["exports and imports"]++
 	model := w.path + ".safetensors"
