@@ -10,7 +10,7 @@ const maxSegments = 256
 
 // hasWork reports whether next would return a request.
 func (e *Engine) hasWork() bool {
-	return e.ready.front() != nil || e.head(&e.unstaged) != nil
+	return e.nextReady() != nil || e.head(&e.unstaged) != nil
 }
 
 // backlog estimates how many requests wait for a lane, counting up to limit.
@@ -25,10 +25,21 @@ func (e *Engine) backlog(limit int) int {
 	return n
 }
 
+// nextReady holds staged requests back while the kernel has its share of the
+// staging memory. A device that ends its whole queue at once would otherwise
+// get all of it, and the disk and the copies would take turns.
+func (e *Engine) nextReady() *request {
+	r := e.ready.front()
+	if r != nil && r.slot != nil && e.staging.inKernel >= e.staging.kernelShare {
+		return nil
+	}
+	return r
+}
+
 // next returns the request for a lane to run next, or nil. The oldest op goes
 // first, so that a caller who waits in order gets each result soonest.
 func (e *Engine) next() *request {
-	r, s := e.ready.front(), e.head(&e.unstaged)
+	r, s := e.nextReady(), e.head(&e.unstaged)
 	switch {
 	case r != nil && (s == nil || r.segments[0].op.node.ID <= s.op.node.ID):
 		r.link.remove()

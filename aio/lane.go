@@ -100,7 +100,7 @@ func (l *lane) run() {
 		e.inFlight -= len(done)
 		for _, r := range done {
 			r.link.remove()
-			l.bytes -= r.end - r.off
+			l.count(r, -1)
 			e.complete(r)
 		}
 		if e.stopping {
@@ -142,13 +142,21 @@ func (l *lane) fill(batch []*request) []*request {
 		batch = append(batch, r)
 		l.requests.pushBack(&r.link, r)
 		l.inFlight++
-		l.bytes += r.end - r.off
+		l.count(r, 1)
 	}
 	e.inFlight += len(batch)
 	e.stats.MaxInFlight = max(e.stats.MaxInFlight, e.inFlight)
 	room := l.inFlight < e.config.QueueDepth && l.bytes < e.queueBytes
 	l.asleep = l.inFlight == 0 || room && !e.config.Lockstep
 	return batch
+}
+
+// count adds r to the bytes in flight, or with a sign of -1 takes it off.
+func (l *lane) count(r *request, sign int64) {
+	n := sign * (r.end - r.off)
+	if l.bytes += n; r.slot != nil {
+		l.engine.staging.inKernel += n
+	}
 }
 
 // share returns how many requests to take: all that the lane has room for,

@@ -28,6 +28,8 @@ type staging struct {
 	maxSlots int
 	free     []*pinmem.Buffer // newest last, as it is likeliest to be in the CPU's cache
 
+	inKernel, kernelShare int64 // bytes of staged requests in the lanes, and their bound
+
 	// Apart, so that a slow device does not hold up ops on host memory.
 	host, device copiers
 }
@@ -51,6 +53,7 @@ func (st *staging) init(e *Engine) {
 	// Host copies leave a processor to the lanes.
 	st.host = copiers{engine: e, maxSlots: st.maxSlots, limit: min(max(runtime.GOMAXPROCS(0)-1, 1), maxCopiers), work: st.host.run}
 	st.device = copiers{engine: e, maxSlots: st.maxSlots - st.maxSlots/8, limit: deviceCopiers, work: st.device.run}
+	st.kernelShare = int64(st.device.maxSlots*st.slotSize) / 2
 }
 
 func (e *Engine) closeStaging() (err error) {

@@ -343,3 +343,16 @@ func TestDefaultsAdaptAndSettingsDoNot(t *testing.T) {
 		}
 	})
 }
+
+func TestKernelGetsUnderHalfOfTheStagingMemory(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		e := t.engine(Config{BlockSize: 64 << 10, StagingSize: 1 << 20}, hooks{})
+		data, got := testenv.Random(1, 4<<20), make([]byte, 4<<20+1)[1:]
+		f := t.file(e, data)
+		t.needDirect(f)
+		t.check(e.Do(t.Context(), NewRead(f, got, 0)))
+		if t.wantBytes("read", got, data); e.Stats().MaxInFlight != 7 {
+			t.Errorf("%d of 16 slots in flight", e.Stats().MaxInFlight)
+		}
+	})
+}
