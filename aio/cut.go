@@ -129,7 +129,7 @@ func (e *Engine) head(queue *list[span]) *span {
 
 func (e *Engine) preallocate(f *File, off, end int64, ops []*Op) {
 	// A failure only costs speed. If the disk is full, the writes say where.
-	_ = f.allocate(off, end-off)
+	_ = sysio.Allocate(f.fd, off, end-off)
 	e.mu.Lock()
 	defer e.unlock()
 	e.allocating = false
@@ -138,11 +138,4 @@ func (e *Engine) preallocate(f *File, off, end int64, ops []*Op) {
 		op.pending--
 		e.endIfIdle(op)
 	}
-}
-
-func (f *File) allocate(off, n int64) error {
-	if h := f.engine.hooks.allocate; h != nil {
-		return h()
-	}
-	return sysio.Allocate(f.fd, off, n)
 }

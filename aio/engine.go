@@ -52,7 +52,6 @@ type Engine struct {
 type hooks struct {
 	describe      func(*sysio.FileInfo)
 	before, after func(*request)
-	allocate      func() error
 	sync          func() error
 }
 

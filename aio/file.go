@@ -165,7 +165,7 @@ func (f *File) Allocate(off, n int64) error {
 		if n == 0 {
 			return nil
 		}
-		if err := f.allocate(off, n); err != nil {
+		if err := sysio.Allocate(f.fd, off, n); err != nil {
 			return err
 		}
 		f.engine.mu.Lock()
