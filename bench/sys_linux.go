@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 // cpuTime is the user and system time of all the process's threads, the kernel's io_uring workers among them.
@@ -98,10 +100,7 @@ func availableMemory() int64 {
 	return available
 }
 
-// dropCache evicts the file's clean pages, so that the next read comes from the disk.
-func dropCache(f *os.File) error {
-	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
-}
+func dropCache(f *os.File) error { return os.NewSyscallError("fadvise", sysio.DropCache(int(f.Fd()))) }
 
 // pread fills p with the bare system call.
 func pread(fd uintptr, p []byte, off int64) error {

@@ -125,6 +125,7 @@ func (s *Store) persist(ctx context.Context, c *commit) (err error) {
 	idle := c.areas
 	if err == nil {
 		s.root, idle = root, s.committed.areas
+		s.space.kept = s.space.size
 		for _, r := range s.vacated {
 			s.space.release(r)
 		}

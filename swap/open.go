@@ -78,13 +78,15 @@ func Open(path string, opts Options) (s *Store, err error) {
 			}
 		}()
 	}
+	_, statErr := os.Stat(path)
 	file, err := openFile(engine, path, opts)
 	if err != nil {
 		return nil, err
 	}
-	if s, err = openDisk(engineDisk{file, engine}, path, opts); err == nil && !opts.ReadOnly && !opts.Temporary {
-		// Also for an old store: its maker may have died before doing this.
-		err = syncFolderOf(path)
+	if d := (engineDisk{file, engine}); opts.ReadOnly || opts.Temporary {
+		s, err = openDisk(d, path, opts)
+	} else {
+		s, err = openWritable(d, path, opts, errors.Is(statErr, fs.ErrNotExist))
 	}
 	if err != nil {
 		_ = file.Close() // nothing was stored
@@ -92,6 +94,44 @@ func Open(path string, opts Options) (s *Store, err error) {
 	}
 	s.engine, s.ownsEngine = engine, opts.Engine == nil
 	return s, nil
+}
+
+// openWritable is openDisk with the steps that need the file's name.
+func openWritable(d disk, path string, opts Options, wasAbsent bool) (s *Store, err error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	// Another process may have made a store there before we had the lock.
+	if size, sizeErr := d.Size(); wasAbsent && sizeErr == nil && size == 0 {
+		defer func() {
+			if err != nil {
+				err = errors.Join(err, os.Remove(target))
+			}
+		}()
+	}
+	if !d.Mode().Direct {
+		if err := dropCache(target); err != nil {
+			return nil, err
+		}
+	}
+	if s, err = openDisk(d, path, opts); err != nil {
+		return nil, err
+	}
+	// Also for an old store: its maker may have died before doing this.
+	return s, atomicfile.SyncDir(filepath.Dir(target))
+}
+
+// dropCache makes reads show the disk. After a failed sync, Linux keeps the
+// pages that it could not write and calls them clean, so the cache can hold a
+// commit that the disk never got.
+func dropCache(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return os.NewSyscallError("fadvise", sysio.DropCache(int(f.Fd())))
 }
 
 func openFile(engine *aio.Engine, path string, opts Options) (*aio.File, error) {
@@ -151,12 +191,4 @@ func openTemporary(engine *aio.Engine, path string) (*aio.File, error) {
 	}
 	defer file.Close()
 	return engine.NewFile(file)
-}
-
-func syncFolderOf(path string) error {
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	return atomicfile.SyncDir(filepath.Dir(target))
 }

@@ -58,6 +58,7 @@ func openDisk(d disk, path string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.space.kept = s.space.size
 	return s, nil
 }
 

@@ -31,6 +31,7 @@ type space struct {
 	disk  disk
 	unit  int64 // the block: no write covers a part of one
 	size  int64 // of the file
+	kept  int64 // a size that holds all of the last commit
 	limit int64
 	free  extent.Set
 
@@ -206,7 +207,16 @@ func (sp *space) trim() error {
 	if err := sp.disk.Truncate(size); err != nil {
 		return err
 	}
-	sp.size = size
+	sp.size, sp.kept = size, size
 	sp.free.Cut(size)
 	return nil
+}
+
+// abandon gives back what the file grew by since the last commit. Nothing may
+// be placed afterwards.
+func (sp *space) abandon() error {
+	if sp.size <= sp.kept {
+		return nil
+	}
+	return sp.disk.Truncate(sp.kept)
 }

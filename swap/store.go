@@ -174,6 +174,10 @@ func (s *Store) Close() error {
 	if s.uncommitted() {
 		err = errors.Join(ErrUncommitted, err)
 	}
+	// After a failed commit, the disk may hold the one that needs the room.
+	if !s.readOnly && !s.temporary && s.intact() == nil {
+		err = errors.Join(err, s.space.abandon())
+	}
 	s.tensors, s.current, s.metadata, s.committed.entries = nil, nil, nil, nil
 	s.mu.Unlock()
 

@@ -1,11 +1,19 @@
 package swap
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/iotest"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
 
 // A commit to the file that had the name when Open began to wait would be lost.
@@ -31,4 +39,46 @@ func TestSaveSparesAStoreWithOneSuperblock(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	wantState(t, openReal(t, path, Options{}), stateWith(a))
+}
+
+func TestCloseGivesBackWhatGrewSinceTheCommit(t *testing.T) {
+	ctx, path, a := t.Context(), newStorePath(t), randomTensor("a", 1, 3<<20)
+	size := func() int64 {
+		info, err := os.Stat(path)
+		noError(t, err)
+		return info.Size()
+	}
+	s := openReal(t, path, Options{})
+	noError(t, errors.Join(s.Put(ctx, a), s.Commit(ctx)))
+	committed, large := size(), randomTensor("large", 2, 8<<20)
+	noError(t, s.Put(ctx, large))
+	wantError(t, s.Close(), ErrUncommitted)
+	if size() != committed {
+		t.Errorf("dropped changes left %d bytes, want %d", size(), committed)
+	}
+
+	s = openReal(t, path, Options{})
+	wantError(t, s.PutFrom(ctx, large.Info, io.MultiReader(bytes.NewReader(large.Data[:7<<20]), iotest.ErrReader(syscall.EIO))), syscall.EIO)
+	if noError(t, s.Close()); size() != committed {
+		t.Errorf("a failed put left %d bytes, want %d", size(), committed)
+	}
+	wantState(t, openReal(t, path, Options{}), stateWith(a))
+}
+
+func TestFailedOpenRemovesOnlyAFileThatItMade(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	absent, empty, link := newStorePath(t), newStorePath(t), newStorePath(t)
+	noError(t, errors.Join(os.WriteFile(empty, nil, 0o600), os.Symlink(absent, link)))
+	testenv.Deny(t, unix.SYS_FDATASYNC, unix.ENOSPC)
+	for _, path := range []string{absent, empty, link} {
+		_, err := Open(path, Options{})
+		wantError(t, err, syscall.ENOSPC)
+		if _, err := os.Lstat(path); (err == nil) != (path != absent) {
+			t.Errorf("afterwards %s gives %v", path, err)
+		}
+		_, err = os.Stat(absent)
+		wantError(t, err, os.ErrNotExist)
+	}
 }

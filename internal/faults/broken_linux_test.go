@@ -1,12 +1,15 @@
 package faults
 
 import (
+	"io"
 	"os"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/storefile"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -124,4 +127,43 @@ func TestWhatReturnedSurvivesTheLossOfTheDisk(t *testing.T) {
 			})
 		})
 	}
+}
+
+// After a failed writeback Linux keeps the page, and calls it clean. A store
+// that believed it would reuse space that the commit on the disk still holds.
+func TestOpenBelievesTheDiskNotTheCache(t *testing.T) {
+	asRoot(t).eachBackend(func(t rig) {
+		const buffered, block, fibmap = "data=journal", 4096, 1
+		d := t.newDisk("ext4", 512, "-b", "4096")
+		t = t.mountDisk(d, buffered)
+		remount := func() { t.unmount(); t.mountHere(d.Name(), d.kind, buffered) }
+		old, s := newModel(1), t.openStore(swap.Options{})
+		t.commit(s, old)
+		before := t.readFile(t.path(storeName))
+		t.commit(s, newModel(2))
+		t.check(s.Close())
+		remount()
+
+		// Leave the second commit's superblocks in the cache alone.
+		f, err := os.Open(t.path(storeName))
+		t.check(err)
+		_, err = io.Copy(io.Discard, f)
+		t.check(err)
+		for _, off := range []int32{0, storefile.SuperblockSpacing} {
+			at := off / block
+			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fibmap, uintptr(unsafe.Pointer(&at))); errno != 0 {
+				t.Fatal(errno)
+			}
+			_, err := d.memory.WriteAt(before[off:][:block], int64(at)*block)
+			t.check(err)
+		}
+		t.check(f.Close())
+
+		s = t.openStore(swap.Options{})
+		shown := t.contents(s)
+		t.check(s.Put(t.Context(), newModel(3).tensors()...))
+		t.wantError("Close", s.Close(), swap.ErrUncommitted)
+		remount()
+		t.wantStore(swap.Options{}, shown)
+	})
 }

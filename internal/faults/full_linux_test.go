@@ -199,6 +199,11 @@ func TestCommandsOnAFullDisk(t *testing.T) {
 				t.Fatalf("%q left %s", args, t.names())
 			}
 		}
+		filler.takeTheRest() // so that even an empty store has no room
+		t.wantWords("import", t.command(1, "aioswap", "import", "new.swap", modelName), "no space left")
+		if t.names() != names {
+			t.Fatalf("an import without any room left %s", t.names())
+		}
 		t.wantSafetensors(t.path(modelName), m)
 		t.wantStore(swap.Options{}, m)
 		t.command(0, "aioswap", "rm", storeName, "层 4")

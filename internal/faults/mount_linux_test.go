@@ -16,7 +16,8 @@ const diskSize = 320 << 20
 // test has ended and it is no longer mounted.
 type disk struct {
 	*os.File
-	kind string // of its filesystem
+	memory *os.File // what the device holds
+	kind   string   // of its filesystem
 }
 
 // newDisk makes a filesystem with mkfs and its options.
@@ -24,9 +25,10 @@ func (t rig) newDisk(kind string, sector uint32, options ...string) disk {
 	t.Helper()
 	memory, err := unix.MemfdCreate("nvmeaio test disk", unix.MFD_CLOEXEC)
 	t.check(err)
-	defer unix.Close(memory) //nolint:errcheck // the loop device has its own reference
-	t.check(unix.Ftruncate(memory, diskSize))
-	d := disk{t.attach(unix.LoopConfig{Fd: uint32(memory), Size: sector, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}), kind}
+	d := disk{memory: os.NewFile(uintptr(memory), "disk"), kind: kind}
+	t.Cleanup(func() { t.check(d.memory.Close()) })
+	t.check(d.memory.Truncate(diskSize))
+	d.File = t.attach(unix.LoopConfig{Fd: uint32(memory), Size: sector, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}})
 	t.Cleanup(func() { t.check(d.Close()) })
 
 	got, err := unix.IoctlGetUint32(int(d.Fd()), unix.BLKSSZGET)
