@@ -2,6 +2,7 @@ package safetensors
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,11 +10,11 @@ import (
 )
 
 func TestTerseHeadersHaveABound(t *testing.T) {
-	_, err := encodeHeader(nil, make([]Entry, 1), make([]int, MaxTensors+1))
+	_, err := Plan(make([]Entry, MaxTensors+1), nil, 1)
 	wantError(t, err, "limit of 1048576 tensors")
 
 	const count = MaxDimensions/tensor.MaxRank + 1
-	_, err = encodeHeader(nil, []Entry{{Shape: make([]int64, tensor.MaxRank)}}, make([]int, count))
+	_, err = Plan(slices.Repeat([]Entry{{Shape: make([]int64, tensor.MaxRank)}}, count), nil, 1)
 	wantError(t, err, "limit of 8388608 dimensions")
 
 	text, shape := []byte("{"), strings.Repeat("0,", tensor.MaxRank-1)+"0"

@@ -90,10 +90,7 @@ func (f *folder) owned() map[string]bool {
 			names[name] = name != f.single || !f.keepSingle
 		}
 	}
-	var shards []string
-	if x, err := readIndex(f.path(f.index())); err == nil {
-		shards = x.shards
-	}
+	shards := f.shardsOf(f.index())
 	// A single file hides an index that does not list it, which is then another model's.
 	_, err := os.Lstat(f.path(f.single))
 	if f.sharded || err != nil || names[f.index()] || slices.Contains(shards, f.single) {
@@ -120,6 +117,9 @@ func (f *folder) oldFiles() ([]string, error) {
 	hidden := regexp.MustCompile(`^\.` + stem + `-new-[A-Z2-7]{8}-\d{5}\.safetensors$`)
 	var old []string
 	for _, e := range entries {
+		if err := f.checkSingleIsFree(e.Name()); err != nil {
+			return nil, err
+		}
 		switch name := e.Name(); {
 		case owned[name] && (name == f.single || name == f.index()):
 			old = slices.Insert(old, 0, name)
@@ -138,6 +138,28 @@ func (f *folder) oldFiles() ([]string, error) {
 	return old, nil
 }
 
+// checkSingleIsFree fails if name is an index that needs the single file. Such
+// an index stands for the folder, and no one step could change both.
+func (f *folder) checkSingleIsFree(name string) error {
+	if f.single != defaultName || f.keepSingle || name[0] == '.' || !strings.HasSuffix(name, extension+indexSuffix) {
+		return nil
+	}
+	if shards := f.shardsOf(name); !slices.Contains(shards, f.single) || name == f.index() && len(shards) == 1 {
+		return nil
+	}
+	err := fmt.Errorf("%s lists it as a shard, so the model cannot be replaced in one step; export elsewhere: %w", name, fs.ErrExist)
+	return &fs.PathError{Op: "replace", Path: f.path(f.single), Err: err}
+}
+
+// shardsOf returns nothing for an index that cannot be read.
+func (f *folder) shardsOf(index string) []string {
+	x, err := readIndex(f.path(index))
+	if err != nil {
+		return nil
+	}
+	return x.shards
+}
+
 func (f *folder) hiddenName(tag string, shard int) string {
 	return fmt.Sprintf(".%s-new-%s-%05d%s", f.stem(), tag, shard+1, extension)
 }
@@ -153,6 +175,12 @@ func (f *folder) writeSingle(old []string) error {
 	err := f.step(f.WriteFile(hidden, f.files[0]))
 	if err == nil {
 		err = f.record(old)
+	}
+	// An index of just this file would not fit the new one, and the old is whole without it.
+	if err == nil && slices.Contains(f.shardsOf(f.index()), f.single) {
+		if err = f.step(os.Remove(f.path(f.index()))); err == nil {
+			err = atomicfile.SyncDir(f.dir)
+		}
 	}
 	if err == nil {
 		err = f.step(os.Rename(hidden, target))

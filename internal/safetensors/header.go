@@ -25,8 +25,8 @@ const (
 	MaxShards   = 99_999
 
 	// A header of terse entries would take ten times its size in memory.
-	MaxTensors    = 1 << 20 // in one header
-	MaxDimensions = 1 << 23 // of all the shapes in one header
+	MaxTensors    = 1 << 20 // in a model
+	MaxDimensions = 1 << 23 // of all the shapes in a model
 )
 
 const lengthSize = 8
@@ -43,11 +43,26 @@ type Header struct {
 	Entries   []Entry // in the order of their bytes
 	Metadata  map[string]string
 	DataStart int64
+	total     counts // with those of the shards before it
 }
 
-// ReadHeader reads the header of a file of the given size, and checks that its
+// counts are what MaxTensors and MaxDimensions limit.
+type counts struct{ tensors, dimensions int }
+
+func (c *counts) add(e Entry) error {
+	c.tensors, c.dimensions = c.tensors+1, c.dimensions+len(e.Shape)
+	switch {
+	case c.tensors > MaxTensors:
+		return fmt.Errorf("more than the limit of %d tensors in one model", MaxTensors)
+	case c.dimensions > MaxDimensions:
+		return fmt.Errorf("more than the limit of %d dimensions in the shapes of one model", MaxDimensions)
+	}
+	return nil
+}
+
+// readHeader reads the header of a file of the given size, and checks that its
 // tensors fill the rest of the file exactly.
-func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
+func readHeader(r io.ReaderAt, size int64, before counts) (*Header, error) {
 	start := make([]byte, min(size, 64))
 	if n, err := r.ReadAt(start, 0); n < len(start) {
 		return nil, fmt.Errorf("reading the header: %w", err)
@@ -60,7 +75,7 @@ func ReadHeader(r io.ReaderAt, size int64) (*Header, error) {
 	if n, err := r.ReadAt(text, lengthSize); n < len(text) {
 		return nil, fmt.Errorf("reading the header: %w", err)
 	}
-	h := &Header{DataStart: lengthSize + length}
+	h := &Header{DataStart: lengthSize + length, total: before}
 	if err := h.parse(text); err != nil {
 		return nil, fmt.Errorf("bad safetensors header: %w", err)
 	}
@@ -120,7 +135,7 @@ func (h *Header) parse(text []byte) error {
 	if err != nil {
 		return err
 	}
-	seen, dimensions := make(map[string]struct{}), 0
+	seen := make(map[string]struct{})
 	return c.object(func(name string) error {
 		if _, twice := seen[name]; twice {
 			return fmt.Errorf("%q appears twice", name)
@@ -136,8 +151,7 @@ func (h *Header) parse(text []byte) error {
 		if err != nil {
 			return fmt.Errorf("tensor %.200q: %w", name, err)
 		}
-		dimensions += len(e.Shape)
-		if err := checkCounts(len(h.Entries)+1, dimensions); err != nil {
+		if err := h.total.add(e); err != nil {
 			return err
 		}
 		if len(h.Entries) == cap(h.Entries) {
@@ -146,16 +160,6 @@ func (h *Header) parse(text []byte) error {
 		h.Entries = append(h.Entries, e)
 		return nil
 	})
-}
-
-func checkCounts(tensors, dimensions int) error {
-	switch {
-	case tensors > MaxTensors:
-		return fmt.Errorf("more than the limit of %d tensors in one file", MaxTensors)
-	case dimensions > MaxDimensions:
-		return fmt.Errorf("more than the limit of %d dimensions in the shapes of one file", MaxDimensions)
-	}
-	return nil
 }
 
 func (h *Header) parseMetadata(c *cursor) error {

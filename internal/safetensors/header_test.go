@@ -18,7 +18,7 @@ func file(header string, data int) []byte {
 	return append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...), make([]byte, data)...)
 }
 
-func read(b []byte) (*Header, error) { return ReadHeader(bytes.NewReader(b), int64(len(b))) }
+func read(b []byte) (*Header, error) { return readHeader(bytes.NewReader(b), int64(len(b)), counts{}) }
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -31,8 +31,12 @@ func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layou
 	if err != nil {
 		return nil, err
 	}
+	var count counts
 	order := make([]int, len(tensors))
-	for i := range order {
+	for i, t := range tensors {
+		if err := count.add(t); err != nil {
+			return nil, fmt.Errorf("%w; pick fewer tensors", err)
+		}
 		order[i] = i
 	}
 	slices.SortFunc(order, func(a, b int) int { return strings.Compare(tensors[a].Name, tensors[b].Name) })
@@ -105,13 +109,6 @@ func encodeMetadata(metadata map[string]string) ([]byte, error) {
 }
 
 func encodeHeader(opening []byte, tensors []Entry, order []int) ([]byte, error) {
-	dimensions := 0
-	for _, at := range order {
-		dimensions += len(tensors[at].Shape)
-	}
-	if err := checkCounts(len(order), dimensions); err != nil {
-		return nil, fmt.Errorf("%w; write smaller shards", err)
-	}
 	members := func(yield func([]byte) bool) {
 		var b []byte
 		var offset int64

@@ -55,7 +55,7 @@ func Open(ctx context.Context, path string) (*Model, error) {
 		}
 	}
 	m := &Model{Metadata: make(map[string]string)}
-	if strings.EqualFold(filepath.Ext(path), ".json") {
+	if readsAsIndex(path) {
 		err = m.openIndex(ctx, path)
 	} else if err = m.add(path); err == nil {
 		m.locate()
@@ -65,6 +65,8 @@ func Open(ctx context.Context, path string) (*Model, error) {
 	}
 	return m, nil
 }
+
+func readsAsIndex(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
 
 // Find returns the named tensor and the number of its shard.
 func (m *Model) Find(name string) (e Entry, shard int, ok bool) {
@@ -105,7 +107,11 @@ func (m *Model) add(path string) error {
 		return err
 	}
 	defer f.Close()
-	h, err := ReadHeader(f, info.Size())
+	var before counts
+	if n := len(m.Shards); n > 0 {
+		before = m.Shards[n-1].total
+	}
+	h, err := readHeader(f, info.Size(), before)
 	if err != nil {
 		return about(path, err)
 	}

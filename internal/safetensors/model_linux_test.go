@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // shard returns a file of empty tensors.
@@ -309,6 +311,62 @@ func TestWriteToAFolderDoesNotFollowItsLinks(t *testing.T) {
 		check(t, output("m", 0, 'n').Write())
 		if model, linked := contents(t, "m"), contents(t, "m/"+target); model != "nnn" || linked != "ooo" {
 			t.Errorf("the model is %q, and %s is %q", model, target, linked)
+		}
+	}
+}
+
+func TestCountsAreLimitedAcrossShards(t *testing.T) {
+	t.Chdir(t.TempDir())
+	half := make([]Entry, MaxDimensions/tensor.MaxRank/2+1)
+	for _, name := range []string{"a", "b"} {
+		for i := range half {
+			half[i] = Entry{Name: fmt.Sprint(name, i), DType: "U8", Shape: make([]int64, tensor.MaxRank)}
+		}
+		files, err := Plan(half, nil, 0)
+		check(t, err)
+		check(t, os.WriteFile(name, files[0].Header, 0o600))
+	}
+	check(t, os.WriteFile("index.json", []byte(weights(`"a0":"a","b0":"b"`)), 0o600))
+	_, err := Open(t.Context(), "index.json")
+	wantError(t, err, "read b: bad safetensors header: more than the limit of 8388608 dimensions")
+}
+
+func TestWriteRefusesAFileThatWouldReadAsAnIndex(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"config.json", "x.JSON"} {
+		if err := output(name, 0, 'n').Write(); !errors.Is(err, fs.ErrInvalid) || len(listing(t, ".")) > 0 {
+			t.Errorf("%s: got %v, and %v", name, err, listing(t, "."))
+		}
+	}
+}
+
+func TestWriteOverAnIndexThatListsTheSingleFile(t *testing.T) {
+	const index = defaultName + indexSuffix
+	for _, c := range []struct {
+		index, members string
+		refused        bool
+	}{
+		{index, `"x":"model.safetensors"`, false},
+		{index, `"x":"model.safetensors","y":"extra.safetensors"`, true},
+		{"base" + index, `"x":"model.safetensors"`, true},
+	} {
+		for _, shardSize := range []int64{0, 1} {
+			t.Chdir(t.TempDir())
+			for name, text := range map[string]string{c.index: weights(c.members), defaultName: shard("x"), "extra.safetensors": shard("y")} {
+				check(t, os.WriteFile(name, []byte(text), 0o600))
+			}
+			before, o := listing(t, "."), output(".", shardSize, 'n')
+			o.afterStep = func() {
+				m, err := Open(t.Context(), ".")
+				check(t, err)
+				if _, _, old := m.Find("x"); old == (contents(t, ".") == "nnn") {
+					t.Fatalf("%+v: no whole model in %v", c, listing(t, "."))
+				}
+			}
+			err := o.Write()
+			if c.refused && (!errors.Is(err, fs.ErrExist) || !slices.Equal(listing(t, "."), before)) || !c.refused && (err != nil || contents(t, ".") != "nnn") {
+				t.Errorf("%+v with shard size %d: got %v, and %v", c, shardSize, err, listing(t, "."))
+			}
 		}
 	}
 }

@@ -58,6 +58,8 @@ func (o *Output) Write() error {
 		f.dir, f.single = cmp.Or(dir, "."), strings.TrimSuffix(name, indexSuffix)
 		f.sharded, f.keepSingle = true, isIndex
 		return f.write()
+	case readsAsIndex(name):
+		return fmt.Errorf("%q would be read back as a shard index; end the name in %s, or in %s for an index: %w", name, extension, extension+indexSuffix, fs.ErrInvalid)
 	default:
 		return o.WriteFile(o.Path, files[0])
 	}
