@@ -22,6 +22,15 @@ type Region struct {
 
 	mu       sync.Mutex
 	attached map[any]func()
+	detached atomic.Bool
+}
+
+// Mapped reports whether Mem is still r's, and not a later mapping's.
+func (r *Region) Mapped() bool { return !r.detached.Load() }
+
+// Overlap reports whether a and b share a byte.
+func Overlap(a, b []byte) bool {
+	return max(Addr(a), Addr(b)) < min(Addr(a)+uintptr(len(a)), Addr(b)+uintptr(len(b)))
 }
 
 // Attach calls attach the first time that it sees key, and keeps the function
@@ -47,6 +56,7 @@ func (r *Region) Forget(key any) {
 
 // Detach undoes every attachment. It comes before the memory is unmapped.
 func (r *Region) Detach() {
+	r.detached.Store(true)
 	r.mu.Lock()
 	attached := r.attached
 	r.attached = nil

@@ -145,8 +145,8 @@ func (m *Memory) copy(toDevice bool, p []byte, off int64) error {
 		pinner.Pin(&p[0])
 		defer pinner.Unpin()
 		return d.do(func(t *Thread) error {
-			copying.RLock()
-			defer copying.RUnlock()
+			release := hostMemory.take(p, false)
+			defer release()
 			return d.driver.Copy(t, Copy{ToDevice: toDevice, Addr: m.addr + uintptr(off), Host: p, Registered: d.isRegistered(p)})
 		})
 	})

@@ -9,10 +9,6 @@ import (
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
 )
 
-// copying is held for reading by every copy. A registration holds for the whole
-// process, so a copy of any device may rely on the one that is about to go.
-var copying sync.RWMutex
-
 type registration struct{ mem []byte }
 
 // registrar keeps Register out of the method set of a vendor's Device.
@@ -56,8 +52,8 @@ func (r registrar) Register(p []byte) (unregister func(), err error) {
 
 // unregister runs on one of the device's threads.
 func (d *Device) unregister(r *registration) error {
-	copying.Lock()
-	defer copying.Unlock()
+	release := hostMemory.take(r.mem, true)
+	defer release()
 	d.mu.Lock()
 	delete(d.registered, r)
 	d.mu.Unlock()

@@ -160,15 +160,19 @@ func (v Vendor[M, D]) registration(t *testing.T) {
 }
 
 func (v Vendor[M, D]) unregisterWaits(t *testing.T) {
-	double := v.Install(t, 1)
+	double := v.Install(t, 2)
 	m, p := alloc(t, v.open(t, 0), 4096), testenv.Pinned(t, 4096)
 	unregister, err := m.Registrar().Register(p)
+	must(t, err)
+	unregisterOther, err := alloc(t, v.open(t, 1), 4096).Registrar().Register(testenv.Pinned(t, 4096))
 	must(t, err)
 	reached, release := double.Hold(v.Synchronize)
 	copied := vendortest.Start(func() error { return errOf(m.WriteAt(p, 0)) })
 	reached()
 	ended := vendortest.Start(func() error { unregister(); return nil })
 	vendortest.StillRunning(t, "unregister", ended)
+	other := vendortest.Start(func() error { unregisterOther(); return nil })
+	double.Await("another device to get past the stuck copy", func() bool { return len(other) > 0 })
 	release()
 	must(t, errors.Join(<-copied, <-ended))
 }
