@@ -97,7 +97,7 @@ func TestWriteBehindFailures(t *testing.T) {
 }
 
 // The store would pad the part with zeros, and reuse the rest too early.
-func TestWriteBehindRefusesAPartOfItsBuffer(t *testing.T) {
+func TestWriteBehindTakesItsBuffersWholeAndOnce(t *testing.T) {
 	w := newWorkbench(t, swap.Options{})
 	behind := w.WriteBehind(t.Context(), 0)
 	defer behind.Close()
@@ -105,9 +105,19 @@ func TestWriteBehindRefusesAPartOfItsBuffer(t *testing.T) {
 	w.ok(err)
 	w.want["renamed"] = testenv.Random(1, 200)
 	copy(whole.Data, w.want["renamed"])
-	if err := behind.Put(swap.Tensor{Info: vector("part", swap.U8, 100), Data: whole.Data[:100]}); err == nil || !strings.Contains(err.Error(), "whole") {
-		t.Fatalf("Put of a part: %v", err)
+	for _, part := range [][]byte{whole.Data[:100], whole.Data[100:]} {
+		if err := behind.Put(swap.Tensor{Info: vector("part", swap.U8, 100), Data: part}); err == nil || !strings.Contains(err.Error(), "whole") {
+			t.Fatalf("Put of a part: %v", err)
+		}
 	}
 	w.ok(behind.Put(swap.Tensor{Info: vector("renamed", swap.F32, 50), Data: whole.Data}))
+	for _, when := range []string{"at once", "after Flush"} {
+		if err := behind.Put(whole); err == nil || !strings.Contains(err.Error(), "already handed over") {
+			t.Fatalf("second Put %s: %v", when, err)
+		}
+		w.ok(behind.Flush())
+	}
+	w.want["own"] = testenv.Pinned(t, 4096)
+	w.ok(behind.Put(swap.Tensor{Info: vector("own", swap.U8, 4096), Data: w.want["own"]}))
 	w.verify()
 }
