@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -33,8 +35,31 @@ func (s *Store) padded(n int64) int64 { return extent.RoundUp(n, s.space.unit) }
 // A budgetPool is the pinned memory of one pipeline.
 type budgetPool struct {
 	*pinmem.Pool
-	budget int64
-	size   int64 // of every buffer, or 0 if they vary
+	budget  int64
+	size    int64     // of every buffer, or 0 if they vary
+	regions regionSet // where a WriteBehind has lent from, which the next one will too
+}
+
+// A regionSet remembers mappings of pinned memory for as long as they exist.
+type regionSet map[*pinned.Region]struct{}
+
+// add notes the mapping of a live buffer.
+func (rs regionSet) add(p []byte) {
+	lease := pinned.Acquire(p)
+	defer lease.Release()
+	if _, known := rs[lease.Region]; !known {
+		maps.DeleteFunc(rs, func(r *pinned.Region, _ struct{}) bool { return !r.Mapped() })
+		rs[lease.Region] = struct{}{}
+	}
+}
+
+func (rs regionSet) overlap(p []byte) bool {
+	for r := range rs {
+		if pinned.Overlap(r.Mem, p) && r.Mapped() {
+			return true
+		}
+	}
+	return false
 }
 
 // alloc is for a caller who has counted n bytes against the budget itself. If
@@ -66,7 +91,7 @@ func (c *poolCache) take(budget, size int64) budgetPool {
 		return p
 	}
 	c.drop()
-	return budgetPool{pinmem.NewPool(budget), budget, size}
+	return budgetPool{pinmem.NewPool(budget), budget, size, regionSet{}}
 }
 
 // give takes back a pool that has nothing lent out.

@@ -31,7 +31,8 @@ type ExportOptions struct {
 // The path names the file. Shards lie beside it and take their names from it.
 // If the path is a folder or ends in a slash, or if there are shards and it
 // does not end in .safetensors or .index.json, the model goes into that folder
-// as model.safetensors, or as shards of that name.
+// as model.safetensors, or as shards of that name. Another name that ends in
+// .json is refused, as it would be read back as an index.
 //
 // After a failure, a kill or a power loss the path leads to the old model or
 // the new one, whole. Export refuses to replace a store.

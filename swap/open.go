@@ -61,7 +61,7 @@ func (o Options) check() error {
 //
 // It fails with ErrLocked, ErrNotStore, ErrNewerFormat or ErrCorrupt, and then
 // leaves the file as it was. One damaged superblock or index copy loses
-// nothing, and a writable Open repairs it.
+// nothing, and a writable Open repairs it. An Open that fails leaves no new file.
 func Open(path string, opts Options) (s *Store, err error) {
 	defer func() { err = newError("open", path, err) }()
 	if err := opts.check(); err != nil {
@@ -83,10 +83,10 @@ func Open(path string, opts Options) (s *Store, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if d := (engineDisk{file, engine}); opts.ReadOnly || opts.Temporary {
+	if d := (engineDisk{file, engine}); opts.Temporary {
 		s, err = openDisk(d, path, opts)
 	} else {
-		s, err = openWritable(d, path, opts, errors.Is(statErr, fs.ErrNotExist))
+		s, err = openNamed(d, path, opts, errors.Is(statErr, fs.ErrNotExist))
 	}
 	if err != nil {
 		_ = file.Close() // nothing was stored
@@ -96,30 +96,24 @@ func Open(path string, opts Options) (s *Store, err error) {
 	return s, nil
 }
 
-// openWritable is openDisk with the steps that need the file's name.
-func openWritable(d disk, path string, opts Options, wasAbsent bool) (s *Store, err error) {
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return nil, err
-	}
+// openNamed is openDisk with the steps that need the file's name.
+func openNamed(d disk, path string, opts Options, wasAbsent bool) (s *Store, err error) {
 	// Another process may have made a store there before we had the lock.
-	if size, sizeErr := d.Size(); wasAbsent && sizeErr == nil && size == 0 {
+	if size, sizeErr := d.Size(); wasAbsent && sizeErr == nil && size == 0 && !opts.ReadOnly && !opts.MustExist {
 		defer func() {
 			if err != nil {
-				err = errors.Join(err, os.Remove(target))
+				err = errors.Join(err, atomicfile.Remove(path))
 			}
 		}()
 	}
-	if !d.Mode().Direct {
-		if err := dropCache(target); err != nil {
-			return nil, err
-		}
-	}
-	if s, err = openDisk(d, path, opts); err != nil {
+	if err := dropCache(path); err != nil {
 		return nil, err
 	}
+	if s, err = openDisk(d, path, opts); err != nil || opts.ReadOnly {
+		return s, err
+	}
 	// Also for an old store: its maker may have died before doing this.
-	return s, atomicfile.SyncDir(filepath.Dir(target))
+	return s, syncFolderOf(path)
 }
 
 // dropCache makes reads show the disk. After a failed sync, Linux keeps the
@@ -131,7 +125,10 @@ func dropCache(path string) error {
 		return err
 	}
 	defer f.Close()
-	return os.NewSyscallError("fadvise", sysio.DropCache(int(f.Fd())))
+	if err := sysio.DropCache(int(f.Fd())); !errors.Is(err, errors.ErrUnsupported) {
+		return os.NewSyscallError("fadvise", err)
+	}
+	return nil
 }
 
 func openFile(engine *aio.Engine, path string, opts Options) (*aio.File, error) {
@@ -191,4 +188,12 @@ func openTemporary(engine *aio.Engine, path string) (*aio.File, error) {
 	}
 	defer file.Close()
 	return engine.NewFile(file)
+}
+
+func syncFolderOf(path string) error {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(target))
 }

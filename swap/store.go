@@ -155,7 +155,8 @@ func (s *Store) uncommitted() bool { return !s.temporary && s.changes != s.commi
 
 // Close waits for running calls and closes the file. It never commits: if that
 // drops changes, it still closes the store and returns ErrUncommitted. It also
-// reports asynchronous puts that failed unreported. Later calls return nil.
+// reports asynchronous puts that failed unreported. What the file grew by since
+// the last commit or Open goes back to the filesystem. Later calls return nil.
 //
 // A function that the store calls, such as a Reader's or a sweep's, must not
 // call Close.

@@ -62,7 +62,16 @@ func TestCloseGivesBackWhatGrewSinceTheCommit(t *testing.T) {
 	if noError(t, s.Close()); size() != committed {
 		t.Errorf("a failed put left %d bytes, want %d", size(), committed)
 	}
-	wantState(t, openReal(t, path, Options{}), stateWith(a))
+	s = openReal(t, path, Options{})
+	wantState(t, s, stateWith(a))
+
+	noError(t, errors.Join(s.Delete("a"), s.Commit(ctx), s.Compact(ctx, nil)))
+	compacted := size()
+	noError(t, s.Put(ctx, large))
+	wantError(t, s.Close(), ErrUncommitted)
+	if size() != compacted || compacted >= committed {
+		t.Errorf("after Compact went from %d to %d bytes, dropped changes left %d", committed, compacted, size())
+	}
 }
 
 func TestFailedOpenRemovesOnlyAFileThatItMade(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -35,9 +34,8 @@ type WriteBehind struct {
 	err     error // why it takes nothing
 	running int   // puts
 	used    int64
-	lent    map[*byte]allocation        // by first byte
-	regions map[*pinned.Region]struct{} // all that Alloc has lent from
-	puts    map[*Pending]struct{}       // running, or failed since the last Flush
+	lent    map[*byte]allocation  // by first byte
+	puts    map[*Pending]struct{} // running, or failed since the last Flush
 }
 
 // An allocation is memory from Alloc. It is zero once it is handed back.
@@ -52,7 +50,7 @@ type allocation struct {
 func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 	w := &WriteBehind{
 		store: s, ctx: ctx, writing: make(chan struct{}, maxAsync),
-		lent: make(map[*byte]allocation), regions: make(map[*pinned.Region]struct{}), puts: make(map[*Pending]struct{}),
+		lent: make(map[*byte]allocation), puts: make(map[*Pending]struct{}),
 	}
 	w.changed.L = &w.mu
 	if budget, w.err = checkBudget(budget); w.err == nil {
@@ -104,7 +102,7 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 		return t, err
 	}
 	w.lent[&buffer.Bytes()[0]] = allocation{buffer, size}
-	w.noteRegion(buffer.Bytes())
+	w.pool.regions.add(buffer.Bytes())
 	return Tensor{Info: info, Data: buffer.Bytes()[:size:size]}, nil
 }
 
@@ -112,8 +110,9 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 // refuses t, which then stays the caller's; failures of the write come at Flush.
 //
 // Memory from Alloc must be put whole. It goes back to the budget and must not
-// be used again. Any other memory must not change until Flush, and counts
-// against the budget until it is written: Put waits for that room.
+// be used again; Put refuses it, unless a later Alloc has lent it anew. Any
+// other memory must not change until Flush, and counts against the budget
+// until it is written: Put waits for that room.
 func (w *WriteBehind) Put(t Tensor) error {
 	sources, err := sourcesOf([]Tensor{t})
 	if err != nil {
@@ -129,7 +128,7 @@ func (w *WriteBehind) Put(t Tensor) error {
 	buffer, size := lent.buffer, t.Size()
 	switch err = w.usable(); {
 	case err != nil:
-	case !ours && w.inRegions(t.Data):
+	case !ours && w.pool.regions.overlap(t.Data):
 		err = errors.New("its memory is from Alloc, but was already handed over or is not the whole")
 	case !ours:
 		err = w.charge(size)
@@ -253,25 +252,6 @@ func (w *WriteBehind) usable() error {
 		return w.err
 	}
 	return w.ctx.Err()
-}
-
-func (w *WriteBehind) noteRegion(p []byte) {
-	lease := pinned.Acquire(p)
-	defer lease.Release()
-	if _, known := w.regions[lease.Region]; !known {
-		maps.DeleteFunc(w.regions, func(r *pinned.Region, _ struct{}) bool { return !r.Mapped() })
-		w.regions[lease.Region] = struct{}{}
-	}
-}
-
-// inRegions finds memory that the next Alloc could lend while it is being written.
-func (w *WriteBehind) inRegions(p []byte) bool {
-	for r := range w.regions {
-		if pinned.Overlap(r.Mem, p) && r.Mapped() {
-			return true
-		}
-	}
-	return false
 }
 
 // cost is at most the budget, so that a larger tensor can go through alone.

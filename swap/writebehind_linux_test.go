@@ -100,7 +100,7 @@ func TestWriteBehindFailures(t *testing.T) {
 func TestWriteBehindTakesItsBuffersWholeAndOnce(t *testing.T) {
 	w := newWorkbench(t, swap.Options{})
 	behind := w.WriteBehind(t.Context(), 0)
-	defer behind.Close()
+	defer func() { w.ok(behind.Close()) }()
 	whole, err := behind.Alloc(vector("whole", swap.U8, 200))
 	w.ok(err)
 	w.want["renamed"] = testenv.Random(1, 200)
@@ -111,7 +111,11 @@ func TestWriteBehindTakesItsBuffersWholeAndOnce(t *testing.T) {
 		}
 	}
 	w.ok(behind.Put(swap.Tensor{Info: vector("renamed", swap.F32, 50), Data: whole.Data}))
-	for _, when := range []string{"at once", "after Flush"} {
+	for _, when := range []string{"at once", "after Flush", "in the next step"} {
+		if when == "in the next step" {
+			w.ok(behind.Close())
+			behind = w.WriteBehind(t.Context(), 0)
+		}
 		if err := behind.Put(whole); err == nil || !strings.Contains(err.Error(), "already handed over") {
 			t.Fatalf("second Put %s: %v", when, err)
 		}

@@ -41,7 +41,7 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 				})
 				if err != nil {
 					if created {
-						return errors.Join(err, removeStore(args[0]))
+						return errors.Join(err, atomicfile.Remove(args[0]))
 					}
 					return err
 				}
@@ -52,15 +52,6 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 	}
 	cmd.Flags().StringArrayVar(&opts.Names, "tensor", nil, tensorUsage)
 	return cmd
-}
-
-// removeStore removes the file, not a symbolic link to it.
-func removeStore(path string) error {
-	path, err := atomicfile.Resolve(path)
-	if err != nil {
-		return err
-	}
-	return os.Remove(path)
 }
 
 func exportCommand() *cobra.Command {

@@ -165,6 +165,15 @@ func fill(name string, unnamed opener, write func(*os.File) error) error {
 	return f.Commit()
 }
 
+// Remove removes the file that name leads to, not a symbolic link to it.
+func Remove(name string) error {
+	target, err := Resolve(name)
+	if err != nil {
+		return err
+	}
+	return os.Remove(target)
+}
+
 // SyncDir makes the names in a folder durable.
 func SyncDir(dir string) error {
 	d, err := os.Open(dir)

@@ -132,7 +132,7 @@ func TestWhatReturnedSurvivesTheLossOfTheDisk(t *testing.T) {
 // After a failed writeback Linux keeps the page, and calls it clean. A store
 // that believed it would reuse space that the commit on the disk still holds.
 func TestOpenBelievesTheDiskNotTheCache(t *testing.T) {
-	asRoot(t).eachBackend(func(t rig) {
+	test := func(t rig, readFirst bool) {
 		const buffered, block, fibmap = "data=journal", 4096, 1
 		d := t.newDisk("ext4", 512, "-b", "4096")
 		t = t.mountDisk(d, buffered)
@@ -159,11 +159,17 @@ func TestOpenBelievesTheDiskNotTheCache(t *testing.T) {
 		}
 		t.check(f.Close())
 
+		if readFirst {
+			t.wantStore(swap.Options{ReadOnly: true}, old)
+		}
 		s = t.openStore(swap.Options{})
-		shown := t.contents(s)
 		t.check(s.Put(t.Context(), newModel(3).tensors()...))
 		t.wantError("Close", s.Close(), swap.ErrUncommitted)
 		remount()
-		t.wantStore(swap.Options{}, shown)
+		t.wantStore(swap.Options{}, old)
+	}
+	asRoot(t).eachBackend(func(t rig) {
+		t.run("writer", func(t rig) { test(t, false) })
+		t.run("reader", func(t rig) { test(t, true) })
 	})
 }

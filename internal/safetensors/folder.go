@@ -41,6 +41,9 @@ func (f *folder) step(err error) error {
 }
 
 func (f *folder) write() error {
+	if f.sharded && len(f.Tensors) == 0 && len(f.Metadata) > 0 {
+		return fmt.Errorf("an index of no tensors names no shard, so the metadata would be lost; write one file: %w", fs.ErrInvalid)
+	}
 	dir, err := os.Open(f.path(""))
 	if err != nil {
 		return err
@@ -117,7 +120,7 @@ func (f *folder) oldFiles() ([]string, error) {
 	hidden := regexp.MustCompile(`^\.` + stem + `-new-[A-Z2-7]{8}-\d{5}\.safetensors$`)
 	var old []string
 	for _, e := range entries {
-		if err := f.checkSingleIsFree(e.Name()); err != nil {
+		if err := f.checkIndex(e.Name(), owned[e.Name()]); err != nil {
 			return nil, err
 		}
 		switch name := e.Name(); {
@@ -138,16 +141,22 @@ func (f *folder) oldFiles() ([]string, error) {
 	return old, nil
 }
 
-// checkSingleIsFree fails if name is an index that needs the single file. Such
-// an index stands for the folder, and no one step could change both.
-func (f *folder) checkSingleIsFree(name string) error {
-	if f.single != defaultName || f.keepSingle || name[0] == '.' || !strings.HasSuffix(name, extension+indexSuffix) {
+// checkIndex fails if name is an index that would keep the folder from being
+// read as one whole model, during the export or after it.
+func (f *folder) checkIndex(name string, owned bool) error {
+	if f.single != defaultName || name[0] == '.' || !strings.HasSuffix(name, extension+indexSuffix) {
 		return nil
 	}
-	if shards := f.shardsOf(name); !slices.Contains(shards, f.single) || name == f.index() && len(shards) == 1 {
+	x, err := readIndex(f.path(name))
+	switch {
+	case err != nil && (owned || f.sharded): // it goes, or the new index hides it
+		return nil
+	case err != nil:
+		return fmt.Errorf("%w; move it away or export elsewhere", err)
+	case !slices.Contains(x.shards, f.single), name == f.index() && len(x.shards) == 1:
 		return nil
 	}
-	err := fmt.Errorf("%s lists it as a shard, so the model cannot be replaced in one step; export elsewhere: %w", name, fs.ErrExist)
+	err = fmt.Errorf("%s lists it as a shard, so the model cannot be replaced in one step; export elsewhere: %w", name, fs.ErrExist)
 	return &fs.PathError{Op: "replace", Path: f.path(f.single), Err: err}
 }
 

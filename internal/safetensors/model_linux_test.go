@@ -350,12 +350,12 @@ func TestWriteOverAnIndexThatListsTheSingleFile(t *testing.T) {
 		{index, `"x":"model.safetensors","y":"extra.safetensors"`, true},
 		{"base" + index, `"x":"model.safetensors"`, true},
 	} {
-		for _, shardSize := range []int64{0, 1} {
+		for _, o := range []*Output{output(".", 0, 'n'), output(".", 1, 'n'), output(index, 0, 'n')} {
 			t.Chdir(t.TempDir())
 			for name, text := range map[string]string{c.index: weights(c.members), defaultName: shard("x"), "extra.safetensors": shard("y")} {
 				check(t, os.WriteFile(name, []byte(text), 0o600))
 			}
-			before, o := listing(t, "."), output(".", shardSize, 'n')
+			before := listing(t, ".")
 			o.afterStep = func() {
 				m, err := Open(t.Context(), ".")
 				check(t, err)
@@ -364,9 +364,27 @@ func TestWriteOverAnIndexThatListsTheSingleFile(t *testing.T) {
 				}
 			}
 			err := o.Write()
-			if c.refused && (!errors.Is(err, fs.ErrExist) || !slices.Equal(listing(t, "."), before)) || !c.refused && (err != nil || contents(t, ".") != "nnn") {
-				t.Errorf("%+v with shard size %d: got %v, and %v", c, shardSize, err, listing(t, "."))
+			if c.refused && (!errors.Is(err, fs.ErrExist) || !slices.Equal(listing(t, "."), before)) || !c.refused && (err != nil || contents(t, o.Path) != "nnn") {
+				t.Errorf("%+v to %s with shard size %d: got %v, and %v", c, o.Path, o.ShardSize, err, listing(t, "."))
 			}
 		}
 	}
+}
+
+func TestWriteBesideAnIndexThatCannotBeRead(t *testing.T) {
+	t.Chdir(t.TempDir())
+	check(t, errors.Join(output(".", 0, 'o').Write(), os.WriteFile(defaultName+indexSuffix, []byte("{"), 0o600)))
+	wantError(t, output(".", 0, 'n').Write(), "bad shard index")
+	if got := contents(t, defaultName); got != "ooo" {
+		t.Errorf("the refused export left %q", got)
+	}
+	if check(t, output(".", 1, 'n').Write()); contents(t, ".") != "nnn" {
+		t.Errorf("shards in its place left %v", listing(t, "."))
+	}
+}
+
+func TestShardsDoNotDropTheMetadataOfAnEmptyModel(t *testing.T) {
+	o := output(t.TempDir(), 1, 'n')
+	o.Tensors, o.Metadata = nil, map[string]string{"format": "pt"}
+	wantError(t, o.Write(), "metadata would be lost")
 }
