@@ -220,3 +220,16 @@ func TestStreamReaderFails(t *testing.T) {
 		}
 	})
 }
+
+func TestStreamsRefuseANilContext(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		var none context.Context
+		e := t.engine(Config{}, hooks{})
+		path := t.file(e, []byte("old")).Name()
+		_, createErr := e.CreateStream(none, path)
+		_, openErr := e.OpenStream(none, path)
+		if !errors.Is(createErr, errNilContext) || !errors.Is(openErr, errNilContext) {
+			t.Errorf("got %v and %v", createErr, openErr)
+		}
+	})
+}

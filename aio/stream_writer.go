@@ -80,7 +80,8 @@ func (w *StreamWriter) Write(p []byte) (n int, err error) {
 	return n, w.err
 }
 
-// ReadFrom implements io.ReaderFrom: r fills the stream's own buffers.
+// ReadFrom implements io.ReaderFrom: r fills the stream's own buffers. An error
+// from r does not fail the stream, so call Abort unless the rest can still come.
 func (w *StreamWriter) ReadFrom(r io.Reader) (n int64, err error) {
 	for empty := 0; w.usable() && w.makeRoom(); {
 		m, err := r.Read(w.buf[len(w.buf):cap(w.buf)])

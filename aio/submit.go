@@ -81,7 +81,7 @@ func (e *Engine) accept(ctx context.Context, ops []*Op) error {
 
 func (e *Engine) prepareAll(ctx context.Context, ops []*Op) error {
 	if ctx == nil {
-		return errors.New("aio: nil context")
+		return errNilContext
 	}
 	cancelled := contextError(ctx)
 	for _, op := range ops {
@@ -165,7 +165,12 @@ type batch struct {
 	err  error // set once the context has ended
 }
 
+var errNilContext = errors.New("aio: nil context")
+
 func contextError(ctx context.Context) error {
+	if ctx == nil {
+		return errNilContext
+	}
 	err := ctx.Err()
 	if err == nil {
 		return nil

@@ -50,10 +50,10 @@ func Compare(ctx context.Context, opts CompareOptions) (*Comparison, error) {
 func compare(ctx context.Context, opts CompareOptions, rows []row, minSample time.Duration) (*Comparison, error) {
 	n, rounds := cmp.Or(opts.Size, defaultSize), cmp.Or(opts.Rounds, defaultRounds)
 	if n < 0 || n%mib != 0 {
-		return nil, fmt.Errorf("the size must be a positive multiple of 1 MiB, and %d bytes is not", n)
+		return nil, fmt.Errorf("--io_size must be a positive multiple of 1 MiB, and %d bytes is not", n)
 	}
-	if rounds < 0 {
-		return nil, fmt.Errorf("rounds %d must not be negative", rounds)
+	if err := checkCount("--rounds", rounds, maxRounds); err != nil {
+		return nil, err
 	}
 	dir, err := openFolder(opts.Folder)
 	if err != nil {

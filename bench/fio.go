@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,7 +109,9 @@ func (f fixture) bestFio(job fioJob, blocks ...int) side {
 			{engine: "libaio", depth: deepest},
 		} {
 			job.engine, job.depth, job.batch = v.engine, v.depth, v.batch
-			jobs = append(jobs, job)
+			if !slices.Contains(jobs, job) { // a small file makes blocks and depths alike
+				jobs = append(jobs, job)
+			}
 		}
 	}
 	best, top := unavailable("best fio", "no configuration fits the file"), 0.0

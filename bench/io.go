@@ -45,15 +45,19 @@ type IOOptions struct {
 
 // An IOReport is the result of [IO].
 type IOReport struct {
-	Workers  []Setup `json:"workers"`
-	Read     bool    `json:"read"`
-	Loops    int     `json:"loops"` // the timed ones
-	Bytes    int64   `json:"bytes"` // of all workers in those loops
-	Verified bool    `json:"verified"`
+	Workers []Setup `json:"workers"`
+	Read    bool    `json:"read"`
+	Loops   int     `json:"loops"` // the timed ones
+	Bytes   int64   `json:"bytes"` // of all workers in those loops
+	// Validated says whether the run checked the bytes. A wrong one is an error, with no report.
+	Validated bool `json:"validated"`
 	// TaskSeconds is the sum of the ops of the slowest worker.
 	TaskSeconds float64 `json:"task_seconds"`
 	// E2ESeconds also has the waits for the other workers after each op.
 	E2ESeconds float64 `json:"e2e_seconds"`
+	// The speeds are Bytes over those times.
+	TaskBytesPerSecond float64 `json:"task_bytes_per_second"`
+	E2EBytesPerSecond  float64 `json:"e2e_bytes_per_second"`
 }
 
 // IO does what DeepSpeed's ds_io does: it times whole-buffer ops of a [handle.Handle].
@@ -96,9 +100,11 @@ func IO(ctx context.Context, opts IOOptions) (report *IOReport, err error) {
 		}
 		all.ops++
 	}
+	task, e2e := slices.Max(tasks).Seconds(), all.elapsed.Seconds()
 	return &IOReport{
-		Workers: c.setups(opts.Setting), Read: opts.Read, Loops: int(all.ops), Bytes: all.bytes, Verified: opts.Validate,
-		TaskSeconds: slices.Max(tasks).Seconds(), E2ESeconds: all.elapsed.Seconds(),
+		Workers: c.setups(opts.Setting), Read: opts.Read, Loops: int(all.ops), Bytes: all.bytes, Validated: opts.Validate,
+		TaskSeconds: task, TaskBytesPerSecond: quotient(float64(all.bytes), task),
+		E2ESeconds: e2e, E2EBytesPerSecond: quotient(float64(all.bytes), e2e),
 	}, nil
 }
 
@@ -152,7 +158,7 @@ func (r *IOReport) String() string {
 	var b strings.Builder
 	describeSetups(&b, r.Workers)
 	fmt.Fprintf(&b, "timed    %s in %s of %s", size.Format(r.Bytes), plural(r.Loops, "loop"), plural(len(r.Workers), "worker"))
-	if r.Verified {
+	if r.Validated {
 		b.WriteString(", every byte verified")
 	}
 	b.WriteString("\n\n")

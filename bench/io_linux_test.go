@@ -35,7 +35,8 @@ func TestIO(t *testing.T) {
 			}
 			w := r.Workers[1]
 			if r.Loops != c.loops || r.Bytes != 2*int64(c.loops)*opts.Size || r.TaskSeconds <= 0 || r.E2ESeconds < r.TaskSeconds ||
-				r.Verified != opts.Validate || w.Folder != second || string(w.Backend) != backend || w.QueueDepth != 32 {
+				r.Validated != opts.Validate || r.TaskBytesPerSecond != float64(r.Bytes)/r.TaskSeconds || r.E2EBytesPerSecond != float64(r.Bytes)/r.E2ESeconds ||
+				w.Folder != second || string(w.Backend) != backend || w.QueueDepth != 32 {
 				t.Errorf("%+v gives %+v", c.opts, *r)
 			}
 		}

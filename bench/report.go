@@ -13,7 +13,7 @@ type Report struct {
 	// Setup is that of the first folder. Direct is true only if it is in all, and Notes has the notes of all.
 	Setup
 	Pattern Pattern `json:"pattern"`
-	// ReadPercent is the share of reads in a mixed run, and otherwise 0.
+	// ReadPercent is the share of the blocks that a mixed run did read, and otherwise 0.
 	ReadPercent int       `json:"read_percent,omitempty"`
 	Loops       int       `json:"loops"`
 	Verified    bool      `json:"verified"` // every byte read back as it was written
@@ -54,7 +54,7 @@ func (r *Report) String() string {
 	reads := [][]string{r.Read.cells("read")}
 	for _, f := range r.Folders {
 		setups = append(setups, f.Setup)
-		lines, reads = append(lines, f.Write.cells("  "+f.Folder)), append(reads, f.Read.cells("  "+f.Folder))
+		lines, reads = append(lines, f.Write.folderCells(f.Folder)), append(reads, f.Read.folderCells(f.Folder))
 	}
 	describeSetups(&b, setups)
 	if r.ReadPercent > 0 {
@@ -78,6 +78,13 @@ func (r *Report) checked() int64 {
 		return r.Read.Bytes + r.Write.Bytes
 	}
 	return r.Read.Bytes
+}
+
+// folderCells leaves out the CPU time, which is known only for the whole run.
+func (d Direction) folderCells(folder string) []string {
+	cells := d.cells("  " + folder)
+	cells[len(cells)-1] = "-"
+	return cells
 }
 
 func (d Direction) cells(name string) []string {

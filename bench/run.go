@@ -102,6 +102,7 @@ func (o Options) check() error {
 type runner struct {
 	opts         Options
 	size, window int64
+	readPercent  int // the nearest to the option that whole blocks allow
 	start        time.Time
 	disks        []*disk
 
@@ -149,6 +150,7 @@ func (r *runner) cut(w workload) (workload, error) {
 	if r.opts.ReadPercent > 0 && !w.mix(r.opts.ReadPercent) {
 		return w, errors.New("--read_percent needs an --io_size of at least two blocks")
 	}
+	r.readPercent = w.readPercent()
 	return w, nil
 }
 
@@ -243,16 +245,24 @@ func (r *runner) progress(step string) {
 	r.opts.Progress(step, min(max(done, quotient(time.Since(r.start).Seconds(), limit.Seconds())), 1))
 }
 
+func (r *runner) setup(d *disk) Setup {
+	s := d.setup(r.size)
+	if r.readPercent != r.opts.ReadPercent {
+		s.Notes = append(s.Notes, fmt.Sprintf("the file has too few blocks for %d%% reads; give a larger --io_size or a smaller --block_size", r.opts.ReadPercent))
+	}
+	return s
+}
+
 func (r *runner) report(verified bool) *Report {
 	report := &Report{
-		Setup: r.disks[0].setup(r.size), Pattern: cmp.Or(r.opts.Pattern, Sequential), ReadPercent: r.opts.ReadPercent,
+		Setup: r.setup(r.disks[0]), Pattern: cmp.Or(r.opts.Pattern, Sequential), ReadPercent: r.readPercent,
 		Loops: r.loops, Verified: verified, Write: r.total.writes.result(), Read: r.total.reads.result(),
 	}
 	if len(r.disks) == 1 {
 		return report
 	}
 	for _, d := range r.disks {
-		f := FolderReport{d.setup(r.size), d.own.writes.result(), d.own.reads.result()}
+		f := FolderReport{r.setup(d), d.own.writes.result(), d.own.reads.result()}
 		f.Write.CPUSecondsPerGiB, f.Read.CPUSecondsPerGiB = report.Write.CPUSecondsPerGiB, report.Read.CPUSecondsPerGiB
 		report.Folders = append(report.Folders, f)
 		report.Direct = report.Direct && f.Direct

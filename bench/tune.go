@@ -57,6 +57,7 @@ type TuneOptions struct {
 // Tune finds the setting with the highest sum of read and write speed, as DeepSpeed's ds_nvme_tune does.
 // It drops poor settings early, repeats close ones in alternating rounds, and picks the cheapest of those that tie.
 // It then checks every byte of a write and a read at that setting; a wrong one is an error that matches [ErrMismatch].
+// If only the check of [TuneOptions.Check] fails or is cancelled, Tune returns the error together with the result.
 func Tune(ctx context.Context, opts TuneOptions) (result *Tuning, err error) {
 	if err := opts.resolve(); err != nil {
 		return nil, err
@@ -168,12 +169,10 @@ func (t *tuner) tune(ctx context.Context) (*Tuning, error) {
 
 	if t.Check {
 		t.trials = countTrials(stages)
-		if result.Check, err = t.newSearch(ctx, "checking").check(chosen, t.fullSweep()); err != nil {
-			return nil, err
-		}
+		result.Check, err = t.newSearch(ctx, "checking").check(chosen, t.fullSweep())
 	}
 	result.BytesWritten = t.written
-	return result, nil
+	return result, err
 }
 
 // rewrite puts new data into the files.

@@ -1,6 +1,8 @@
 package bench
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -74,5 +76,19 @@ Best performance (GB/sec): read = 12.50, write =  3.00
 		if len(line) > 80 && !strings.HasPrefix(line, "note") {
 			t.Errorf("too wide for a terminal: %s", line)
 		}
+	}
+}
+
+func TestTuneKeepsItsResultWhenTheCheckIsCancelled(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	opts := TuneOptions{Workers: []Worker{{Folder: tidyFolder(t)}}, Settings: []Setting{{QueueDepth: 2}, {QueueDepth: 4}}, Size: 128 * kib, Check: true}
+	opts.Progress = func(step string, _ float64) {
+		if step == "checking" {
+			cancel()
+		}
+	}
+	if r, err := Tune(ctx, opts); !errors.Is(err, context.Canceled) || r == nil || r.Check != nil || r.Chosen.QueueDepth == 0 {
+		t.Errorf("got %+v, %v", r, err)
 	}
 }

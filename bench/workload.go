@@ -39,6 +39,14 @@ func (w *workload) mix(readPercent int) bool {
 	return n > 1
 }
 
+// readPercent is the share of the blocks that mix left to reads: 0 without any, else 1 to 99.
+func (w workload) readPercent() int {
+	if w.readOnly == 0 {
+		return 0
+	}
+	return int(min(max((100*w.readOnly+w.blocks()/2)/w.blocks(), 1), 99))
+}
+
 // A walk is one pass over a workload.
 type walk struct {
 	workload

@@ -29,7 +29,7 @@ func TestGPUFlag(t *testing.T) {
 			} {
 				out, err := run(args)
 				var r bench.IOReport
-				if err != nil || json.Unmarshal([]byte(out), &r) != nil || !r.Verified || r.Workers[0].Device != kind+":0" || r.Workers[1].Device != kind+second {
+				if err != nil || json.Unmarshal([]byte(out), &r) != nil || !r.Validated || r.Workers[0].Device != kind+":0" || r.Workers[1].Device != kind+second {
 					t.Errorf("%s: %v\n%s", args, err, out)
 				}
 			}

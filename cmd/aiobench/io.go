@@ -16,7 +16,7 @@ import (
 const maxWorkers = 256
 
 func ioCommand() *cobra.Command {
-	var opts bench.IOOptions
+	opts := bench.IOOptions{WarmupLoops: 1}
 	var folder, engine string
 	var mapping *listFlag
 	var processes int
@@ -73,7 +73,7 @@ It touches no existing file and leaves nothing behind.`,
 	flags.BoolVar(&opts.Setting.SingleSubmit, "single_submit", false, "make a system call per request, not per batch")
 	flags.BoolVar(&sequential, "sequential_requests", false, "await each batch before the next (no overlap_events)")
 	cli.CountVar(flags, &opts.Loops, "loops", "timed ops (default 3)")
-	flags.IntVar(&opts.WarmupLoops, "warmup_loops", 1, "make `n` untimed ops first")
+	cli.CountOrZeroVar(flags, &opts.WarmupLoops, "warmup_loops", "untimed ops before them")
 	flags.BoolVar(&opts.IncludeWarmup, "include_warmup_time", false, "time the warm-up ops too")
 	flags.BoolVar(&opts.FilePerLoop, "different_file_each_iteration", false, "give each op a file of its own")
 	flags.BoolVar(&opts.Validate, "validate", false, "check every byte after each op, and fail on a wrong one")

@@ -70,7 +70,7 @@ func awaitWriting(t *testing.T, pid int, dir string) {
 
 func TestSignalsLeaveNothingBehind(t *testing.T) {
 	for _, args := range []string{
-		"--loops 1000000", "compare --rounds 1000000",
+		"--loops 1000000", "compare --rounds 1000",
 		"io --folder . --loops 1000000", "tune --nvme_dir . --loops 1000000 --plot a.png --log_dir logs",
 	} {
 		for sig, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGKILL: -1} {

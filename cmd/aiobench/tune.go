@@ -107,10 +107,10 @@ func (f *tuneFlags) run(cmd *cobra.Command) (err error) {
 	}
 	bar := cli.NewBar(cmd.ErrOrStderr())
 	f.opts.Progress = bar.Set
-	tuning, err := bench.Tune(cmd.Context(), f.opts)
+	tuning, runErr := bench.Tune(cmd.Context(), f.opts)
 	bar.Clear()
-	if err != nil {
-		return err
+	if tuning == nil {
+		return runErr
 	}
 
 	if f.verbose && !f.json {
@@ -124,5 +124,5 @@ func (f *tuneFlags) run(cmd *cobra.Command) (err error) {
 	if f.logDir != "" {
 		err = errors.Join(err, writeLogs(cmd, f.logDir, tuning))
 	}
-	return err
+	return errors.Join(runErr, err)
 }

@@ -58,8 +58,8 @@ func main() {
 		return checkBudget(o.budget)
 	})
 	flag.IntVar(&o.steps, "steps", 20, "train until `N` steps are done, those of earlier runs included")
-	flag.StringVar(&o.store, "store", "", "keep the state in the file `PATH`, and resume from it (default a temporary store)")
-	flag.StringVar(&o.config, "config", "", "take the stores, budgets and I/O settings from a DeepSpeed config `FILE`")
+	pathVar(&o.store, "store", "keep the state in the file `PATH`, and resume from it (default a temporary store)")
+	pathVar(&o.config, "config", "take the stores, budgets and I/O settings from a DeepSpeed config `FILE`")
 	flag.BoolVar(&o.inMemory, "in-memory", false, "keep the state in memory, for comparison")
 	flag.Parse()
 
@@ -67,6 +67,16 @@ func main() {
 		note("%v", err)
 		os.Exit(1)
 	}
+}
+
+// pathVar refuses the empty name that an unset shell variable gives.
+func pathVar(p *string, name, usage string) {
+	flag.Func(name, usage, func(s string) error {
+		if *p = s; s == "" {
+			return errors.New("the name is empty")
+		}
+		return nil
+	})
 }
 
 func run(ctx context.Context, o options) (err error) {

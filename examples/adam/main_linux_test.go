@@ -324,10 +324,13 @@ func TestRefusals(t *testing.T) {
 		"--in-memory --store s":        "cannot go with",
 		"--in-memory --config ds.json": "cannot go with",
 		"--config absent.json":         "absent.json",
+		"--store=":                     "the name is empty",
 		"--store absent/s":             "absent/s",
 		"--store ds.json":              swap.ErrNotStore.Error(),
 		"--store other":                "another program",
 	} {
 		refuse(t, dir, args, want)
 	}
+	tiny := `{"zero_optimization": {"sub_group_size": 1000, "offload_optimizer": {"device": "nvme", "nvme_path": "."}}}`
+	refuse(t, dirWithConfig(t, tiny), "--config ds.json", "sub_group_size")
 }

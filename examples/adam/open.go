@@ -35,7 +35,10 @@ func (t *offloaded) open(o options) (err error) {
 	}
 	t.params = cmp.Or(t.params, t.store)
 	t.budget = cmp.Or(o.budget, t.budget, defaultBudget)
-	return checkBudget(t.budget)
+	if err := checkBudget(t.budget); err != nil { // the flag's was checked already
+		return fmt.Errorf("%s: %w; raise buffer_count, sub_group_size or buffer_size, or give --budget", o.config, err)
+	}
+	return nil
 }
 
 // openConfig opens the stores of the sections that a DeepSpeed config puts on

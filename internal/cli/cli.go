@@ -32,6 +32,7 @@ func Run(root *cobra.Command) int {
 	root.Version = version()
 	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
+	mendBuiltins(root)
 	acceptBothSpellings(root)
 
 	// Whatever fails before a command's own code starts is a fault of the command line.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -15,12 +16,17 @@ import (
 // SizeVar defines a flag for a positive size such as 64K or 1.5G.
 // *p keeps its value when the flag is absent, so zero can stand for "not given".
 func SizeVar[T int | int64](flags *pflag.FlagSet, p *T, name, usage string) {
-	flags.Var(positive[T]{p, "size", size.Parse}, name, usage)
+	flags.Var(bounded[T]{p, "size", size.Parse, 1}, name, usage)
 }
 
 // CountVar is SizeVar for a positive whole number.
 func CountVar(flags *pflag.FlagSet, p *int, name, usage string) {
-	flags.Var(positive[int]{p, "n", parseCount}, name, usage)
+	flags.Var(bounded[int]{p, "n", parseCount, 1}, name, usage)
+}
+
+// CountOrZeroVar is CountVar for a number that may be zero, whose default is *p.
+func CountOrZeroVar(flags *pflag.FlagSet, p *int, name, usage string) {
+	flags.Var(bounded[int]{p, "n", parseCount, 0}, name, usage)
 }
 
 func parseCount(s string) (int64, error) {
@@ -33,22 +39,23 @@ func parseCount(s string) (int64, error) {
 	return n, nil
 }
 
-type positive[T int | int64] struct {
+type bounded[T int | int64] struct {
 	p     *T
 	kind  string
 	parse func(string) (int64, error)
+	least int64
 }
 
-func (v positive[T]) Type() string   { return v.kind }
-func (v positive[T]) String() string { return strconv.FormatInt(int64(*v.p), 10) }
+func (v bounded[T]) Type() string   { return v.kind }
+func (v bounded[T]) String() string { return strconv.FormatInt(int64(*v.p), 10) }
 
-func (v positive[T]) Set(s string) error {
+func (v bounded[T]) Set(s string) error {
 	n, err := v.parse(s)
 	switch {
 	case err != nil:
 		return err
-	case n < 1:
-		return errors.New("must be at least 1")
+	case n < v.least:
+		return fmt.Errorf("must be at least %d", v.least)
 	case n > math.MaxInt:
 		return errors.New("out of range")
 	}
