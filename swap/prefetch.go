@@ -75,6 +75,7 @@ type prefetcher struct {
 	cancel  context.CancelFunc
 	pool    budgetPool
 	reading sync.WaitGroup
+	last    chan struct{} // closed when the latest batch is read
 
 	queue []*Loan      // read ahead, in order
 	ahead int64        // the bytes of queue
@@ -203,10 +204,17 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 	if !huge {
 		queue()
 	}
+	previous := p.last
+	p.last = read
 	p.reading.Go(func() {
 		defer close(read)
 		if huge {
 			queue()
+		}
+		// One at a time: batches end in bursts, and all their checksums at once
+		// would keep the loop from the CPU while the disk runs dry.
+		if previous != nil {
+			<-previous
 		}
 		if err := f.finish(); err != nil {
 			for _, l := range loans {
