@@ -110,8 +110,8 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 // refuses t, which then stays the caller's; failures of the write come at Flush.
 //
 // Memory from Alloc must be put whole. It goes back to the budget and must not
-// be used again; Put refuses it, unless a later Alloc has lent it anew. Any
-// other memory must not change until Flush, and counts against the budget
+// be used again: it may be lent anew or unmapped, and Put cannot always tell.
+// Any other memory must not change until Flush, and counts against the budget
 // until it is written: Put waits for that room.
 func (w *WriteBehind) Put(t Tensor) error {
 	sources, err := sourcesOf([]Tensor{t})

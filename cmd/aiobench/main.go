@@ -48,7 +48,7 @@ Flags may be spelled with - or _.`,
 			opts.Progress = bar.Set
 			report, err := bench.Run(cmd.Context(), opts)
 			bar.Clear()
-			if err != nil && report == nil && configPath != "" {
+			if configPath != "" && namesASetting(err) {
 				return fmt.Errorf("with the settings of %s: %w", configPath, err)
 			}
 			return show(cmd, report, err, asJSON)
