@@ -185,7 +185,7 @@ func (c *crew) pick(n int) {
 // is done to all, and each worker's own time to tasks, if there are any.
 func (c *crew) pass(ctx context.Context, write bool, all *sample, tasks []time.Duration) error {
 	if !write {
-		if err := c.each(ctx, func(_ int, w *worker) error { return dropCache(w.file) }); err != nil {
+		if err := c.each(ctx, func(_ int, w *worker) error { return sysio.DropCache(w.file) }); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 // A disk is one folder of a Run. It has its own engine, since a shared queue would serve the files in turn.
@@ -117,5 +118,5 @@ func (d *disk) forget() error {
 	if d.file.Mode().Direct {
 		return nil
 	}
-	return dropCache(d.raw)
+	return sysio.DropCache(d.raw)
 }

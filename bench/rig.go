@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -167,7 +168,7 @@ func (f fixture) verifyRead(p []byte, l layout, read func() error) error {
 }
 
 // cold empties the page cache of the file.
-func (f fixture) cold() error { return dropCache(f.raw) }
+func (f fixture) cold() error { return sysio.DropCache(f.raw) }
 
 // then returns b with one more timed step.
 func (b batch) then(step func() error) batch {

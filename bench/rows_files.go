@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/nvmeaio/nvmeaio/handle"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -124,7 +125,7 @@ func loadRow(f fixture) ([]side, error) {
 	}
 	f.cleanup(raw.Close)
 	load := f.loads(path)
-	load.before = func() error { return dropCache(raw) }
+	load.before = func() error { return sysio.DropCache(raw) }
 	return []side{f.timed("load", load), f.wholeFile("engine", fixture.reads).want(speed.atLeast(0.75), cpu.shown())}, nil
 }
 

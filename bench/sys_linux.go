@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
 // cpuTime is the user and system time of all the process's threads, the kernel's io_uring workers among them.
@@ -99,8 +97,6 @@ func availableMemory() int64 {
 	}
 	return available
 }
-
-func dropCache(f *os.File) error { return os.NewSyscallError("fadvise", sysio.DropCache(int(f.Fd()))) }
 
 // pread fills p with the bare system call.
 func pread(fd uintptr, p []byte, off int64) error {

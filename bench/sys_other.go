@@ -19,7 +19,6 @@ func volumeOf(os.FileInfo) uint64                  { return 0 }
 func cpuTime() time.Duration                       { return 0 }
 func mappableMemory() int64                        { return math.MaxInt64 }
 func availableMemory() int64                       { return 0 }
-func dropCache(*os.File) error                     { return errNotLinux }
 func pread(uintptr, []byte, int64) error           { return errNotLinux }
 func ownProcessGroup(*exec.Cmd)                    {}
 

@@ -69,9 +69,7 @@ func Memcpy(dst, src []byte) error {
 	}
 	const minShare = 4 << 20 // a smaller copy is over before another core wakes up
 	workers := min(runtime.GOMAXPROCS(0), len(dst)/minShare)
-	to, from := pinned.Addr(dst), pinned.Addr(src)
-	distance := max(to, from) - min(to, from)
-	if workers < 2 || distance < uintptr(len(dst)) {
+	if workers < 2 || pinned.Overlap(dst, src[:len(dst)]) {
 		copy(dst, src)
 		return nil
 	}

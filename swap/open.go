@@ -125,8 +125,8 @@ func dropCache(path string) error {
 		return err
 	}
 	defer f.Close()
-	if err := sysio.DropCache(int(f.Fd())); !errors.Is(err, errors.ErrUnsupported) {
-		return os.NewSyscallError("fadvise", err)
+	if err := sysio.DropCache(f); !errors.Is(err, errors.ErrUnsupported) {
+		return err
 	}
 	return nil
 }

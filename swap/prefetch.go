@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"sync"
 	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/pinmem"
@@ -58,7 +57,8 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 	return func(yield func(*Loan, error) bool) {
 		budget, err := checkBudget(budget)
 		if err == nil {
-			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget, 0)}
+			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget, 0), last: make(chan struct{})}
+			close(p.last)
 			p.ctx, p.cancel = context.WithCancel(ctx)
 			defer p.close()
 			err = p.run(names, yield)
@@ -70,12 +70,11 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 }
 
 type prefetcher struct {
-	store   *Store
-	ctx     context.Context
-	cancel  context.CancelFunc
-	pool    budgetPool
-	reading sync.WaitGroup
-	last    chan struct{} // closed when the latest batch is read
+	store  *Store
+	ctx    context.Context
+	cancel context.CancelFunc
+	pool   budgetPool
+	last   chan struct{} // closed when the latest batch is read, and so all of them
 
 	queue []*Loan      // read ahead, in order
 	ahead int64        // the bytes of queue
@@ -206,16 +205,14 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 	}
 	previous := p.last
 	p.last = read
-	p.reading.Go(func() {
+	go func() {
 		defer close(read)
 		if huge {
 			queue()
 		}
 		// One at a time: batches end in bursts, and all their checksums at once
 		// would keep the loop from the CPU while the disk runs dry.
-		if previous != nil {
-			<-previous
-		}
+		<-previous
 		if err := f.finish(); err != nil {
 			for _, l := range loans {
 				l.err = err
@@ -224,7 +221,7 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 		for _, v := range held {
 			v.release()
 		}
-	})
+	}()
 	return n, err
 }
 
@@ -245,7 +242,7 @@ func (p *prefetcher) newLoan(e *entry, read chan struct{}) (*Loan, error) {
 
 // discard drops what was read ahead.
 func (p *prefetcher) discard() {
-	p.reading.Wait()
+	<-p.last
 	for _, l := range p.queue {
 		_ = l.Release() // never yielded, so nothing else uses it
 	}

@@ -38,7 +38,7 @@ type WriteBehind struct {
 	puts    map[*Pending]struct{} // running, or failed since the last Flush
 }
 
-// An allocation is memory from Alloc. It is zero once it is handed back.
+// An allocation is memory from Alloc that the caller still has.
 type allocation struct {
 	buffer *pinmem.Buffer
 	size   int64 // without the padding
@@ -132,8 +132,6 @@ func (w *WriteBehind) Put(t Tensor) error {
 		err = errors.New("its memory is from Alloc, but was already handed over or is not the whole")
 	case !ours:
 		err = w.charge(size)
-	case buffer == nil:
-		err = errors.New("its memory was already handed over")
 	case size != lent.size:
 		err = fmt.Errorf("it has %d of the %d bytes from one Alloc, which must be put whole", size, lent.size)
 	default:
@@ -152,15 +150,14 @@ func (w *WriteBehind) Put(t Tensor) error {
 		}
 		return w.wrap(err)
 	}
-	if w.puts[p] = struct{}{}; ours {
-		w.lent[key] = allocation{}
-	}
+	w.puts[p] = struct{}{}
+	delete(w.lent, key)
 	w.running++
-	go w.write(p, u, key, buffer, size)
+	go w.write(p, u, buffer, size)
 	return nil
 }
 
-func (w *WriteBehind) write(p *Pending, u *update, key *byte, buffer *pinmem.Buffer, size int64) {
+func (w *WriteBehind) write(p *Pending, u *update, buffer *pinmem.Buffer, size int64) {
 	defer w.store.end()
 	// First, so that no put holds a place while it waits for one that lacks it.
 	_ = awaitAll(context.Background(), u.after)
@@ -171,7 +168,6 @@ func (w *WriteBehind) write(p *Pending, u *update, key *byte, buffer *pinmem.Buf
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if buffer != nil {
-		delete(w.lent, key)
 		_ = buffer.Free() // fails only if the caller still uses it, and then it must stay
 	}
 	if err == nil {

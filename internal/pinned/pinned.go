@@ -14,6 +14,11 @@ import (
 // Addr returns the address of p's first byte, for comparing and aligning.
 func Addr(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
 
+// Overlap reports whether a and b share a byte.
+func Overlap(a, b []byte) bool {
+	return max(Addr(a), Addr(b)) < min(Addr(a)+uintptr(len(a)), Addr(b)+uintptr(len(b)))
+}
+
 // A Region is one mapping. Its identity, never its address, says whether a
 // registration still applies: a later mapping can land at the same address.
 // It is safe for concurrent use.
@@ -27,11 +32,6 @@ type Region struct {
 
 // Mapped reports whether Mem is still r's, and not a later mapping's.
 func (r *Region) Mapped() bool { return !r.detached.Load() }
-
-// Overlap reports whether a and b share a byte.
-func Overlap(a, b []byte) bool {
-	return max(Addr(a), Addr(b)) < min(Addr(a)+uintptr(len(a)), Addr(b)+uintptr(len(b)))
-}
 
 // Attach calls attach the first time that it sees key, and keeps the function
 // that attach returns for Detach. The caller must hold a lease in r.

@@ -22,7 +22,7 @@ func TestTerseHeadersHaveABound(t *testing.T) {
 		text = fmt.Appendf(text, `"%d":{"dtype":"U8","shape":[%s],"data_offsets":[0,0]},`, i, shape)
 	}
 	text[len(text)-1] = '}'
-	wantError(t, new(Header).parse(text), "limit of 8388608 dimensions")
+	wantError(t, new(Header).parse(text, new(counts)), "limit of 8388608 dimensions")
 }
 
 func TestHeaderIsAllocatedOnce(t *testing.T) {

@@ -25,6 +25,9 @@ type folder struct {
 	single     string // the model's name as one file
 	sharded    bool
 	keepSingle bool // only the index was named as the target
+
+	oldShards   []string // those that the old index lists
+	oldIndexErr error    // why it lists none
 }
 
 func (f *folder) path(name string) string { return inside(f.dir, name) }
@@ -55,6 +58,7 @@ func (f *folder) write() error {
 	} else if err == nil {
 		return &fs.PathError{Op: "lock", Path: f.dir, Err: errors.New("another export is writing to this folder")}
 	}
+	f.oldShards, f.oldIndexErr = f.shardsOf(f.index())
 	old, err := f.oldFiles()
 	if err != nil {
 		return err
@@ -93,12 +97,11 @@ func (f *folder) owned() map[string]bool {
 			names[name] = name != f.single || !f.keepSingle
 		}
 	}
-	shards := f.shardsOf(f.index())
 	// A single file hides an index that does not list it, which is then another model's.
 	_, err := os.Lstat(f.path(f.single))
-	if f.sharded || err != nil || names[f.index()] || slices.Contains(shards, f.single) {
+	if f.sharded || err != nil || names[f.index()] || slices.Contains(f.oldShards, f.single) {
 		names[f.index()] = true
-		for _, name := range shards {
+		for _, name := range f.oldShards {
 			names[name] = name != f.single || !f.keepSingle
 		}
 	}
@@ -147,26 +150,28 @@ func (f *folder) checkIndex(name string, owned bool) error {
 	if f.single != defaultName || name[0] == '.' || !strings.HasSuffix(name, extension+indexSuffix) {
 		return nil
 	}
-	x, err := readIndex(f.path(name))
+	shards, err := f.oldShards, f.oldIndexErr
+	if name != f.index() {
+		shards, err = f.shardsOf(name)
+	}
 	switch {
 	case err != nil && (owned || f.sharded): // it goes, or the new index hides it
 		return nil
 	case err != nil:
 		return fmt.Errorf("%w; move it away or export elsewhere", err)
-	case !slices.Contains(x.shards, f.single), name == f.index() && len(x.shards) == 1:
+	case !slices.Contains(shards, f.single), name == f.index() && len(shards) == 1:
 		return nil
 	}
 	err = fmt.Errorf("%s lists it as a shard, so the model cannot be replaced in one step; export elsewhere: %w", name, fs.ErrExist)
 	return &fs.PathError{Op: "replace", Path: f.path(f.single), Err: err}
 }
 
-// shardsOf returns nothing for an index that cannot be read.
-func (f *folder) shardsOf(index string) []string {
+func (f *folder) shardsOf(index string) ([]string, error) {
 	x, err := readIndex(f.path(index))
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	return x.shards
+	return x.shards, nil
 }
 
 func (f *folder) hiddenName(tag string, shard int) string {
@@ -186,7 +191,7 @@ func (f *folder) writeSingle(old []string) error {
 		err = f.record(old)
 	}
 	// An index of just this file would not fit the new one, and the old is whole without it.
-	if err == nil && slices.Contains(f.shardsOf(f.index()), f.single) {
+	if err == nil && slices.Contains(f.oldShards, f.single) {
 		if err = f.step(os.Remove(f.path(f.index()))); err == nil {
 			err = atomicfile.SyncDir(f.dir)
 		}

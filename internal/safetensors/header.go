@@ -43,7 +43,6 @@ type Header struct {
 	Entries   []Entry // in the order of their bytes
 	Metadata  map[string]string
 	DataStart int64
-	total     counts // with those of the shards before it
 }
 
 // counts are what MaxTensors and MaxDimensions limit.
@@ -61,8 +60,8 @@ func (c *counts) add(e Entry) error {
 }
 
 // readHeader reads the header of a file of the given size, and checks that its
-// tensors fill the rest of the file exactly.
-func readHeader(r io.ReaderAt, size int64, before counts) (*Header, error) {
+// tensors fill the rest of the file exactly. It adds them to the model's total.
+func readHeader(r io.ReaderAt, size int64, total *counts) (*Header, error) {
 	start := make([]byte, min(size, 64))
 	if n, err := r.ReadAt(start, 0); n < len(start) {
 		return nil, fmt.Errorf("reading the header: %w", err)
@@ -75,8 +74,8 @@ func readHeader(r io.ReaderAt, size int64, before counts) (*Header, error) {
 	if n, err := r.ReadAt(text, lengthSize); n < len(text) {
 		return nil, fmt.Errorf("reading the header: %w", err)
 	}
-	h := &Header{DataStart: lengthSize + length, total: before}
-	if err := h.parse(text); err != nil {
+	h := &Header{DataStart: lengthSize + length}
+	if err := h.parse(text, total); err != nil {
 		return nil, fmt.Errorf("bad safetensors header: %w", err)
 	}
 	return h, h.checkLayout(size - h.DataStart)
@@ -130,7 +129,7 @@ func headerLength(start []byte, size int64) (int64, error) {
 	return int64(length), nil
 }
 
-func (h *Header) parse(text []byte) error {
+func (h *Header) parse(text []byte, total *counts) error {
 	c, err := newCursor(text)
 	if err != nil {
 		return err
@@ -151,7 +150,7 @@ func (h *Header) parse(text []byte) error {
 		if err != nil {
 			return fmt.Errorf("tensor %.200q: %w", name, err)
 		}
-		if err := h.total.add(e); err != nil {
+		if err := total.add(e); err != nil {
 			return err
 		}
 		if len(h.Entries) == cap(h.Entries) {

@@ -18,7 +18,9 @@ func file(header string, data int) []byte {
 	return append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...), make([]byte, data)...)
 }
 
-func read(b []byte) (*Header, error) { return readHeader(bytes.NewReader(b), int64(len(b)), counts{}) }
+func read(b []byte) (*Header, error) {
+	return readHeader(bytes.NewReader(b), int64(len(b)), new(counts))
+}
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -28,6 +28,7 @@ type Model struct {
 	Shards   []Shard
 	Metadata map[string]string // where shards disagree, the first one's value
 	places   map[string]place
+	total    counts
 }
 
 type place struct {
@@ -107,11 +108,7 @@ func (m *Model) add(path string) error {
 		return err
 	}
 	defer f.Close()
-	var before counts
-	if n := len(m.Shards); n > 0 {
-		before = m.Shards[n-1].total
-	}
-	h, err := readHeader(f, info.Size(), before)
+	h, err := readHeader(f, info.Size(), &m.total)
 	if err != nil {
 		return about(path, err)
 	}

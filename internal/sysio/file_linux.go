@@ -161,7 +161,9 @@ func Transfer(fd int, write bool, bufs [][]byte, off int64) (int, error) {
 func Sync(fd int) error { return uninterrupted(func() error { return unix.Fdatasync(fd) }) }
 
 // DropCache evicts the file's clean pages, so that the next read comes from the disk.
-func DropCache(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }
+func DropCache(f *os.File) error {
+	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
 
 // Truncate sets the file's length.
 func Truncate(fd int, size int64) error {
