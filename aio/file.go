@@ -188,6 +188,13 @@ func (f *File) TryLock(exclusive bool) (ok bool, err error) {
 	return ok, err
 }
 
+// Control calls fn with the descriptor that the file's direct transfers use,
+// as for a lock or a stat. It is valid only until fn returns, and fn must leave
+// its flags alone.
+func (f *File) Control(fn func(fd uintptr) error) error {
+	return f.call("control", func() error { return fn(uintptr(f.fd)) })
+}
+
 // Close refuses new ops on the file, waits for those submitted, and closes
 // it. It does not sync.
 func (f *File) Close() error {

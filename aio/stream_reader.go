@@ -7,6 +7,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
 )
 
 // A StreamReader reads a file from start to end, ahead of its caller.
@@ -52,6 +54,7 @@ func (e *Engine) OpenStream(ctx context.Context, name string) (*StreamReader, er
 // Read implements io.Reader. If the file has shrunk since it was opened, the
 // error matches io.ErrUnexpectedEOF.
 func (r *StreamReader) Read(p []byte) (int, error) {
+	defer pinned.Acquire(p).Release()
 	ready, err := r.ready()
 	n := copy(p, ready)
 	r.pos += int64(n)

@@ -72,6 +72,7 @@ func (e *Engine) CreateStream(ctx context.Context, name string) (*StreamWriter, 
 // Write implements io.Writer. It returns once p is copied, so the failure of
 // a write may show only in a later call.
 func (w *StreamWriter) Write(p []byte) (n int, err error) {
+	defer pinned.Acquire(p).Release()
 	for w.usable() && n < len(p) && w.makeRoom() {
 		m := copy(w.buf[len(w.buf):cap(w.buf)], p[n:])
 		n += m
@@ -110,7 +111,10 @@ func (w *StreamWriter) WriteBuffers(bufs ...[]byte) error {
 		return w.err
 	}
 	end := w.off + int64(len(w.buf))
+	var leases pinned.Leases
+	defer leases.Release()
 	for _, p := range bufs {
+		leases.Add(p)
 		end += int64(len(p))
 	}
 	w.reserve(end)

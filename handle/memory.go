@@ -67,6 +67,8 @@ func Memcpy(dst, src []byte) error {
 	if len(src) < len(dst) {
 		return fmt.Errorf("handle: Memcpy: a source of %d bytes cannot fill %d", len(src), len(dst))
 	}
+	defer pinned.Acquire(dst).Release()
+	defer pinned.Acquire(src).Release()
 	const minShare = 4 << 20 // a smaller copy is over before another core wakes up
 	workers := min(runtime.GOMAXPROCS(0), len(dst)/minShare)
 	if workers < 2 || pinned.Overlap(dst, src[:len(dst)]) {

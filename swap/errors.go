@@ -3,40 +3,52 @@ package swap
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
 
 // Errors of Open. It leaves the file as it was.
 var (
 	// ErrLocked means that another Store, in any process, has the file open
 	// and that one of the two writes.
-	ErrLocked = errors.New("store is locked by another user of the file")
+	ErrLocked = volume.ErrLocked
 	// ErrNotStore means that the file holds something else.
-	ErrNotStore = storefile.ErrNoMagic
+	ErrNotStore = format.ErrNoMagic
 	// ErrNewerFormat means that the file needs a later version of this package.
-	ErrNewerFormat = storefile.ErrNewer
+	ErrNewerFormat = format.ErrNewer
 )
 
-// Errors of an open store. A missing tensor matches fs.ErrNotExist, and a
-// closed store fs.ErrClosed.
+// Errors of an open store. A missing tensor or snapshot matches fs.ErrNotExist,
+// a closed store fs.ErrClosed, and a nil context fs.ErrInvalid.
 var (
 	// ErrCorrupt means that stored bytes are not the ones that were written.
-	ErrCorrupt = storefile.ErrCorrupt
+	ErrCorrupt = format.ErrCorrupt
 	// ErrFull means that the store cannot grow: the disk is full, or the store
-	// is at Options.MaxSize. It can still delete and commit.
-	ErrFull = errors.New("store is full")
-	// ErrReadOnly refuses a change to a store opened with Options.ReadOnly.
+	// is at Options.MaxSize. It can still delete and commit. The message says
+	// how much snapshots and readers hold.
+	ErrFull = volume.ErrFull
+	// ErrReadOnly refuses a change to a view, or to a store opened with Options.ReadOnly.
 	ErrReadOnly = errors.New("store is open for reading only")
 	// ErrUncommitted is returned by a Close that dropped changes.
 	ErrUncommitted = errors.New("changes since the last Commit were dropped")
+	// ErrBudget means that a pipeline's memory budget is too small for its work.
+	ErrBudget = transfer.ErrBudget
+	// ErrSweeping refuses a call that cannot run beside a sweep that updates.
+	// The calls of a view are never refused.
+	ErrSweeping = catalog.ErrSweeping
+	// ErrIncompleteSweep is returned by Commit after a sweep that failed, panicked
+	// or was cancelled, and by reads of a tensor that it left half updated.
+	ErrIncompleteSweep = catalog.ErrIncompleteSweep
+	// ErrIncompleteCheck means that Check could not look at everything, as for
+	// lack of memory. It says nothing about damage.
+	ErrIncompleteCheck = errors.New("the check could not be completed")
 )
 
-var (
-	errNoTensor = fmt.Errorf("no such tensor: %w", fs.ErrNotExist)
-	errRepeated = errors.New("name is given twice")
-)
+var errRepeated = errors.New("name is given twice")
 
 // An Error says which call failed, on which file and for which tensor.
 type Error struct {
@@ -56,24 +68,20 @@ func (e *Error) Error() string {
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// A tensorError carries a tensor's name up to the call that makes the Error.
-type tensorError struct {
-	name string
-	err  error
-}
-
-func (e tensorError) Error() string { return fmt.Sprintf("tensor %.200q: %v", e.name, e.err) }
-func (e tensorError) Unwrap() error { return e.err }
-
 // newError describes a failure of op on the file at path. It passes nil through.
 func newError(op, path string, err error) error {
 	switch e := err.(type) { //nolint:errorlint // a wrapped one keeps its place in the message
 	case nil, *Error:
 		return err
-	case tensorError:
-		return &Error{Op: op, Path: path, Name: e.name, Err: e.err}
+	case tensor.Error:
+		return &Error{Op: op, Path: path, Name: e.Name, Err: e.Err}
 	}
 	return &Error{Op: op, Path: path, Err: err}
 }
 
-func (s *Store) wrap(op string, err error) error { return newError(op, s.path, err) }
+func (s *Store) wrap(op string, err error) error {
+	if s.file == nil {
+		return newError(op, "", err)
+	}
+	return newError(op, s.file.path, s.catalog.ExplainFull(err))
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // ExportOptions are the settings of Export. The zero ExportOptions write all
@@ -26,7 +27,8 @@ type ExportOptions struct {
 
 // Export writes the store's metadata and tensors, as they are at one instant
 // and whether committed or not, as safetensors. It checks every byte and needs
-// little memory. The same contents always give the same files.
+// little memory. The same contents always give the same files. During a sweep
+// that updates it fails with ErrSweeping, so export a view from Snapshot instead.
 //
 // The path names the file. Shards lie beside it and take their names from it.
 // If the path is a folder or ends in a slash, or if there are shards and it
@@ -37,37 +39,56 @@ type ExportOptions struct {
 // After a failure, a kill or a power loss the path leads to the old model or
 // the new one, whole. Export refuses to replace a store.
 func (s *Store) Export(ctx context.Context, path string, opts ExportOptions) error {
-	v, err := s.snapshot(ctx, tensor.Distinct(opts.Names))
-	if err != nil {
-		return s.wrap("export", err)
+	return s.call(ctx, "export", reading, func() error { return s.export(ctx, path, opts) })
+}
+
+func (s *Store) export(ctx context.Context, path string, opts ExportOptions) (err error) {
+	names := tensor.Distinct(opts.Names)
+	if names == nil {
+		err = s.async.awaitPuts(ctx)
+	} else {
+		err = s.async.awaitPutsOf(ctx, names)
 	}
-	defer v.release()
+	if err != nil {
+		return err
+	}
+	hold, metadata, err := s.catalog.Working.ReadAll(names)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
 	count := counter{progress: opts.Progress}
-	entries := make([]safetensors.Entry, len(v.entries))
-	for i, e := range v.entries {
+	entries := make([]safetensors.Entry, len(hold.Entries))
+	for i, e := range hold.Entries {
 		entries[i] = safetensors.Entry{Name: e.Name, DType: e.DType, Shape: e.Shape, Size: e.Size}
 		count.total += e.Size
 	}
-	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: v.metadata, Spare: s.spare}
-	out.WriteFile = fileWriter(ctx, s.engine, func(w *aio.StreamWriter, l safetensors.Layout) error {
+	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: metadata, Spare: s.spare}
+	out.WriteFile = fileWriter(ctx, s.file.engine, func(w *aio.StreamWriter, l safetensors.Layout) error {
 		if _, err := w.Write(l.Header); err != nil {
 			return err
 		}
 		dst := &countedWriter{w: w, count: &count}
-		err := v.stream(ctx, l.Order, dst)
+		err := s.transfers.Read(ctx, func(yield func(transfer.Job) bool) {
+			for _, i := range l.Order {
+				if !yield(streamTo(dst, hold.Tensor(i))) {
+					return
+				}
+			}
+		})
 		if dst.err != nil {
 			return dst.err // not the fault of the tensor at hand
 		}
 		return err
 	})
-	return s.wrap("export", out.Write())
+	return out.Write()
 }
 
 // spare knows the store's own file even if its start is damaged.
 func (s *Store) spare(path string) error {
-	own, ownErr := os.Stat(s.path)
+	own, ownErr := os.Stat(s.file.path)
 	other, otherErr := os.Stat(path)
-	if !s.temporary && ownErr == nil && otherErr == nil && os.SameFile(own, other) {
+	if !s.file.Temporary() && ownErr == nil && otherErr == nil && os.SameFile(own, other) {
 		return errors.New("it is the store itself")
 	}
 	return spareStores(path)

@@ -4,8 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
-	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // Get reads a tensor into the start of dst and checks it against its checksums.
@@ -28,12 +33,13 @@ func (s *Store) Get(ctx context.Context, name string, dst []byte) (Info, error) 
 // GetBatch is Get for several tensors as they are at one instant, and much
 // faster than a call for each if they are small. Each element names a tensor
 // and gives its memory, as Data or Device; GetBatch fills in the rest of its
-// Info. Only verified bytes go to a device.
+// Info. Only verified bytes go to a device. Two tensors that would overlap in
+// Data are refused with fs.ErrInvalid.
 func (s *Store) GetBatch(ctx context.Context, tensors []Tensor) error {
-	v, err := s.beginGet(ctx, tensors)
+	g, err := s.beginGet(ctx, tensors)
 	if err == nil {
-		defer v.release()
-		err = v.read(ctx, tensors)
+		defer g.end()
+		err = g.read(ctx, tensors)
 	}
 	return s.wrap("get", err)
 }
@@ -43,21 +49,21 @@ func (s *Store) GetBatch(ctx context.Context, tensors []Tensor) error {
 // memory belongs to the store until the Pending has ended.
 func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
 	p := &Pending{done: make(chan struct{})}
-	v, err := s.beginGet(ctx, tensors)
+	g, err := s.beginGet(ctx, tensors)
 	if err == nil {
-		if err = s.takeAsyncSlot(ctx); err != nil {
-			v.release()
+		if err = s.async.slots.Acquire(ctx, 1); err != nil {
+			g.end()
 		}
 	}
 	if err != nil {
 		p.finish(s.wrap("get", err))
 		return p
 	}
-	tensors = append([]Tensor(nil), tensors...)
+	tensors = slices.Clone(tensors)
 	go func() {
-		err := v.read(ctx, tensors)
-		<-s.asyncSlots
-		v.release()
+		err := g.read(ctx, tensors)
+		s.async.slots.Release(1)
+		g.end()
 		p.finish(s.wrap("get", err))
 	}()
 	return p
@@ -66,12 +72,12 @@ func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
 // GetRange fills dst with the bytes of a tensor from off on, which must lie
 // inside it. It reads and checks only the 64 KiB chunks that they touch.
 func (s *Store) GetRange(ctx context.Context, name string, dst []byte, off int64) (Info, error) {
-	return s.getOne(ctx, name, func(f *flow, e *entry) {
-		if err := checkRange(off, len(dst), e.Size); err != nil {
-			f.fail(tensorError{name, err})
-			return
+	defer pinned.Acquire(dst).Release()
+	return s.getOne(ctx, name, func(t format.Tensor) ([]transfer.Job, error) {
+		if err := checkRange(off, len(dst), t.Size); err != nil {
+			return nil, tensor.Failed(name, err)
 		}
-		f.addRange(e, off, dst)
+		return transfer.Range(t, off, dst), nil
 	})
 }
 
@@ -79,74 +85,105 @@ func (s *Store) GetRange(ctx context.Context, name string, dst []byte, off int64
 // gets has been checked, but after an error w has only the start of the tensor.
 func (s *Store) GetTo(ctx context.Context, name string, w io.Writer) (Info, error) {
 	if w == nil {
-		return Info{}, s.wrap("get", tensorError{name, errors.New("nil Writer")})
+		return Info{}, s.wrap("get", tensor.Failed(name, errors.New("nil Writer")))
 	}
-	return s.getOne(ctx, name, func(f *flow, e *entry) { f.addCopied(e, 0, e.Size, writeTo(w)) })
+	return s.getOne(ctx, name, func(t format.Tensor) ([]transfer.Job, error) { return []transfer.Job{streamTo(w, t)}, nil })
 }
 
-func (s *Store) getOne(ctx context.Context, name string, queue func(*flow, *entry)) (Info, error) {
-	v, err := s.snapshot(ctx, []string{name})
-	if err != nil {
-		return Info{}, s.wrap("get", err)
-	}
-	defer v.release()
-	f, e := s.newFlow(ctx, false), v.entries[0]
-	return e.info(), s.wrap("get", f.run(func() { queue(f, e) }))
+func (s *Store) getOne(ctx context.Context, name string, plan func(format.Tensor) ([]transfer.Job, error)) (info Info, _ error) {
+	err := s.call(ctx, "get", reading, func() error {
+		hold, err := s.hold(ctx, []string{name})
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		info = infoOfEntry(hold.Entries[0])
+		jobs, err := plan(hold.Tensor(0))
+		if err != nil {
+			return err
+		}
+		return s.transfers.Read(ctx, slices.Values(jobs))
+	})
+	return info, err
 }
 
-func writeTo(w io.Writer) func([]byte, int64) error {
-	return func(p []byte, _ int64) error {
+// streamTo returns the job that writes t to w.
+func streamTo(w io.Writer, t format.Tensor) transfer.Job {
+	j := transfer.Whole(t)
+	j.Copy = func(p []byte, _ int64) error {
 		n, err := w.Write(p)
 		if err == nil && n < len(p) {
 			err = io.ErrShortWrite
 		}
 		return err
 	}
+	return j
 }
 
-// addRange queues a read of any range of e. The chunks that it covers only in
-// part go through scratch memory, as a checksum is over a whole chunk.
-func (f *flow) addRange(e *entry, off int64, dst []byte) {
-	if len(dst) == 0 {
-		return
-	}
-	end := off + int64(len(dst))
-	copyOut := func(p []byte, at int64) error {
-		copy(dst[max(at-off, 0):], p[max(off-at, 0):])
-		return nil
-	}
-	first, last := extent.RoundDown(off, chunkSize), min(extent.RoundUp(end, chunkSize), e.Size)
-	lo, hi := extent.RoundUp(off, chunkSize), extent.RoundDown(end, chunkSize)
-	if lo >= hi {
-		f.addCopied(e, first, last, copyOut)
-		return
-	}
-	f.addCopied(e, first, lo, copyOut)
-	f.addMemory(e, lo, dst[lo-off:hi-off], false)
-	if hi < end {
-		f.addCopied(e, hi, last, copyOut)
-	}
-}
-
-// beginGet pins the tensors, fills in their Infos and checks their memory.
-func (s *Store) beginGet(ctx context.Context, tensors []Tensor) (*snapshot, error) {
-	names := make([]string, len(tensors))
-	for i, t := range tensors {
-		names[i] = t.Name
-	}
-	v, err := s.snapshot(ctx, names)
-	if err != nil {
+// hold takes the values of names, after the earlier asynchronous puts of those names.
+func (s *Store) hold(ctx context.Context, names []string) (*catalog.Hold, error) {
+	if err := s.async.awaitPutsOf(ctx, names); err != nil {
 		return nil, err
 	}
-	for i, e := range v.entries {
-		tensors[i].Info = e.info()
+	return s.catalog.Working.Read(names)
+}
+
+// A get is a running call that holds values, and the memory to read them into.
+type get struct {
+	store  *Store
+	hold   *catalog.Hold
+	leases pinned.Leases
+}
+
+// beginGet holds the tensors, fills in their Infos and checks their memory.
+// Unless it fails, end must follow.
+func (s *Store) beginGet(ctx context.Context, tensors []Tensor) (_ *get, err error) {
+	if err := s.begin(ctx, reading); err != nil {
+		return nil, err
+	}
+	g, names := &get{store: s}, make([]string, len(tensors))
+	defer func() {
+		if err != nil {
+			g.end()
+		}
+	}()
+	for i := range tensors {
+		names[i] = tensors[i].Name
+		g.leases.Add(tensors[i].Data)
+	}
+	if g.hold, err = s.hold(ctx, names); err != nil {
+		return nil, err
+	}
+	for i, e := range g.hold.Entries {
+		tensors[i].Info = infoOfEntry(e)
 		if memErr := tensors[i].checkRoom(e.Size); err == nil && memErr != nil {
-			err = tensorError{e.Name, memErr}
+			err = tensor.Failed(e.Name, memErr)
 		}
 	}
 	if err != nil {
-		v.release()
 		return nil, err
 	}
-	return v, nil
+	return g, checkApart(tensors, func(i int) int64 { return g.hold.Entries[i].Size })
+}
+
+func (g *get) read(ctx context.Context, tensors []Tensor) error {
+	return g.store.transfers.Read(ctx, func(yield func(transfer.Job) bool) {
+		for i := range tensors {
+			j := transfer.Whole(g.hold.Tensor(i))
+			if j.Device = tensors[i].Device; j.Device == nil {
+				j.Memory = tensors[i].Data[:j.End]
+			}
+			if !yield(j) {
+				return
+			}
+		}
+	})
+}
+
+func (g *get) end() {
+	if g.hold != nil {
+		g.hold.Release()
+	}
+	g.leases.Release()
+	g.store.end()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 )
 
 // ImportOptions are the settings of Import. The zero ImportOptions take all tensors.
@@ -27,7 +28,7 @@ type ImportOptions struct {
 // Like Put it is all or nothing and does not commit. It checks all headers and
 // takes all its space before it copies, and needs little memory.
 func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) error {
-	if err := s.begin(s.writable); err != nil {
+	if err := s.begin(ctx, writing); err != nil {
 		return s.wrap("import into", err)
 	}
 	defer s.end()
@@ -38,19 +39,19 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 	names := tensor.Distinct(opts.Names)
 	for _, name := range names {
 		if _, _, ok := model.Find(name); !ok {
-			return newError("import", path, tensorError{name, errNoTensor})
+			return newError("import", path, tensor.Failed(name, catalog.ErrNoTensor))
 		}
 	}
 
-	r := &shardReader{ctx: ctx, engine: s.engine, count: counter{progress: opts.Progress}}
+	r := &shardReader{ctx: ctx, engine: s.file.engine, count: counter{progress: opts.Progress}}
 	defer r.close()
-	var sources []source
+	u := &update{metadata: model.Metadata}
 	// A model can have millions of tensors, so let go of its lists on the way.
-	shards, metadata := model.Shards, model.Metadata
+	shards := model.Shards
 	for i := range shards {
 		shard := &shards[i]
 		if names == nil {
-			sources = slices.Grow(sources, len(shard.Entries))
+			u.grow(len(shard.Entries))
 		}
 		for _, e := range shard.Entries {
 			if _, picked := slices.BinarySearch(names, e.Name); !picked && names != nil {
@@ -58,18 +59,12 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 			}
 			start := shard.DataStart + e.Offset
 			r.count.total += e.Size
-			sources = append(sources, source{
-				info: Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape},
-				fill: func(p []byte, off int64) error { return r.read(shard, p, start+off) },
-			})
+			info := Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape}
+			u.add(info, source{fill: func(p []byte, off int64) error { return r.read(shard, p, start+off) }})
 		}
 		shard.Entries = nil
 	}
-	err = s.put(ctx, sources, metadata)
-	if e, ok := errors.AsType[*Error](err); ok {
-		return &Error{Op: "import into", Path: e.Path, Name: e.Name, Err: e.Err}
-	}
-	return err
+	return s.put(ctx, "import into", u)
 }
 
 // A shardReader reads a model's files one after another.
@@ -99,7 +94,7 @@ func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) (err e
 	} else if err != nil {
 		return err
 	}
-	if r.count.add(len(p)); r.count.done == r.count.total {
+	if r.count.add(int64(len(p))); r.count.done == r.count.total {
 		return r.finish()
 	}
 	return nil

@@ -91,7 +91,7 @@ func (o offload) open(settings handle.Config, rank int, opts Options) (*Store, i
 		}
 		return nil, 0, err
 	}
-	store.ownsEngine = owned
+	store.file.ownsEngine = owned
 	return store, budget, nil
 }
 

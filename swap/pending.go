@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // maxAsync bounds the asynchronous calls that run at once in one store.
@@ -19,7 +22,7 @@ const maxAsync = 64
 type Pending struct {
 	done  chan struct{}
 	err   error
-	store *Store // only for a put, whose failure must not go unseen
+	calls *asyncCalls // only for a put, whose failure must not go unseen
 }
 
 // Done returns a channel that is closed when the call has ended.
@@ -31,10 +34,10 @@ func (p *Pending) Wait() error {
 		return errors.New("swap: Pending was not returned by a Store")
 	}
 	<-p.done
-	if s := p.store; s != nil && p.err != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.puts, p)
+	if a := p.calls; a != nil && p.err != nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.puts, p)
 	}
 	return p.err
 }
@@ -44,75 +47,68 @@ func (p *Pending) finish(err error) {
 	close(p.done)
 }
 
-func (s *Store) takeAsyncSlot(ctx context.Context) error {
-	if s.asyncSlots == nil {
-		return s.usable()
-	}
-	return acquire(ctx, s.asyncSlots)
+// asyncCalls bounds a store's asynchronous calls, and keeps the calls that use
+// one name in order.
+type asyncCalls struct {
+	slots *semaphore.Weighted
+
+	mu     sync.Mutex
+	puts   map[*Pending]struct{} // running, or failed and not yet reported
+	latest map[string]*Pending   // the last running put of each name
 }
 
-// acquire takes one of the places in slots.
-func acquire(ctx context.Context, slots chan<- struct{}) error {
-	select {
-	case slots <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+func (a *asyncCalls) init() {
+	a.slots, a.puts, a.latest = semaphore.NewWeighted(maxAsync), make(map[*Pending]struct{}), make(map[string]*Pending)
 }
 
-// putAsync starts a put, or records that it failed with err.
-func (s *Store) putAsync(ctx context.Context, sources []source, err error) *Pending {
-	p := &Pending{done: make(chan struct{}), store: s}
-	var u *update
-	if err == nil {
-		if err = s.takeAsyncSlot(ctx); err == nil {
-			if u, err = s.beginPut(sources, nil, p); err != nil {
-				<-s.asyncSlots
-			}
+func (a *asyncCalls) newPut() *Pending { return &Pending{done: make(chan struct{}), calls: a} }
+
+// enqueue returns the running puts of names. Unless p is nil, it puts p in line behind them.
+func (a *asyncCalls) enqueue(names []string, p *Pending) (earlier []*Pending) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := 0; i < len(names) && (p != nil || len(a.latest) > 0); i++ {
+		if last := a.latest[names[i]]; last != nil && (len(earlier) == 0 || earlier[len(earlier)-1] != last) {
+			earlier = append(earlier, last)
+		}
+		if p != nil {
+			a.latest[names[i]] = p
 		}
 	}
-	if err != nil {
-		s.finishPut(p, nil, err)
-		return p
+	if p != nil {
+		a.puts[p] = struct{}{}
 	}
-	go func() {
-		defer s.end()
-		err := u.run(ctx)
-		// Also after a failure, or a later put could pass an earlier one.
-		_ = awaitAll(context.Background(), u.after)
-		<-s.asyncSlots
-		s.finishPut(p, u.entries, err)
-	}()
-	return p
+	return earlier
 }
 
-func (s *Store) finishPut(p *Pending, entries []*entry, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, e := range entries {
-		if s.latestPut[e.Name] == p {
-			delete(s.latestPut, e.Name)
+// finishPut ends p, whether or not it got in line.
+func (a *asyncCalls) finishPut(p *Pending, names []string, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, name := range names {
+		if a.latest[name] == p {
+			delete(a.latest, name)
 		}
 	}
 	if err == nil {
-		delete(s.puts, p)
-	} else if s.puts != nil {
-		s.puts[p] = struct{}{}
+		delete(a.puts, p)
+	} else if a.puts != nil {
+		a.puts[p] = struct{}{}
 	}
-	p.finish(s.wrap("put", err))
+	p.finish(err)
 }
 
-// reportFailedPuts returns the failures that nobody has seen, which then count
-// as seen. It needs the store's mutex.
-func (s *Store) reportFailedPuts() error {
+// reportFailedPuts returns the failures that nobody has seen, which then count as seen.
+func (a *asyncCalls) reportFailedPuts() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	var one error
 	count := 0
-	for p := range s.puts {
+	for p := range a.puts {
 		if p.err != nil {
 			one = p.err
 			count++
-			delete(s.puts, p)
+			delete(a.puts, p)
 		}
 	}
 	switch count {
@@ -125,29 +121,20 @@ func (s *Store) reportFailedPuts() error {
 }
 
 // awaitPuts waits for all asynchronous puts that are running now.
-func (s *Store) awaitPuts(ctx context.Context) error { return s.awaitPutsOf(ctx, nil) }
-
-// awaitPutsOf waits for those that include one of names, or for all if names is nil.
-func (s *Store) awaitPutsOf(ctx context.Context, names []string) error {
-	var puts []*Pending
-	s.mu.Lock()
-	if names == nil {
-		puts = slices.Collect(maps.Keys(s.puts))
-	}
-	for _, name := range names {
-		if p := s.latestPut[name]; p != nil {
-			puts = append(puts, p)
-		}
-	}
-	s.mu.Unlock()
+func (a *asyncCalls) awaitPuts(ctx context.Context) error {
+	a.mu.Lock()
+	puts := slices.Collect(maps.Keys(a.puts))
+	a.mu.Unlock()
 	return awaitAll(ctx, puts)
 }
 
-// lockAfterPut waits for the asynchronous puts of name, then locks the store.
-func (s *Store) lockAfterPut(name string) {
-	_ = s.awaitPutsOf(context.Background(), []string{name}) // only a context could fail it
-	s.mu.Lock()
+// awaitPutsOf waits for those that include one of names.
+func (a *asyncCalls) awaitPutsOf(ctx context.Context, names []string) error {
+	return awaitAll(ctx, a.enqueue(names, nil))
 }
+
+// isPutting reports whether an asynchronous put of name is running.
+func (a *asyncCalls) isPutting(name string) bool { return len(a.enqueue([]string{name}, nil)) > 0 }
 
 func awaitAll(ctx context.Context, puts []*Pending) error {
 	for _, p := range puts {

@@ -8,7 +8,10 @@ import (
 	"iter"
 	"sync/atomic"
 
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // A Loan is a tensor in pinned memory of a Prefetch loop.
@@ -20,14 +23,14 @@ type Loan struct {
 	Info
 	Data []byte
 
-	owner  *prefetcher
-	entry  *entry
+	budget *transfer.Budget
+	entry  *catalog.Entry
 	buffer *pinmem.Buffer
 	size   int64
 	kept   atomic.Bool
 
-	read chan struct{} // closed when err is set
-	err  error
+	read   *transfer.Batch
+	damage error // set before read ends
 }
 
 // Keep makes Data outlive its turn, and even the loop and the store, until
@@ -37,10 +40,9 @@ func (l *Loan) Keep() { l.kept.Store(true) }
 // Release gives the memory back. A second Release fails with pinmem.ErrFreed,
 // and one while an op uses Data with pinmem.ErrInUse.
 func (l *Loan) Release() error {
-	if err := l.buffer.Free(); err != nil {
+	if err := l.budget.Free(l.buffer); err != nil {
 		return fmt.Errorf("swap: release of tensor %.200q: %w", l.Name, err)
 	}
-	l.owner.lent.Add(-l.size)
 	return nil
 }
 
@@ -57,8 +59,11 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 	return func(yield func(*Loan, error) bool) {
 		budget, err := checkBudget(budget)
 		if err == nil {
-			p := &prefetcher{store: s, pool: s.pools.prefetch.take(budget, 0), last: make(chan struct{})}
-			close(p.last)
+			err = s.begin(ctx, reading)
+		}
+		if err == nil {
+			p := &prefetcher{store: s, budget: s.transfers.Budget(transfer.ForPrefetch, budget, 0)}
+			s.end() // the loop's body may close the store, so each batch is a call of its own
 			p.ctx, p.cancel = context.WithCancel(ctx)
 			defer p.close()
 			err = p.run(names, yield)
@@ -73,12 +78,11 @@ type prefetcher struct {
 	store  *Store
 	ctx    context.Context
 	cancel context.CancelFunc
-	pool   budgetPool
-	last   chan struct{} // closed when the latest batch is read, and so all of them
+	budget *transfer.Budget
+	last   *transfer.Batch // the latest, which ends after all the others
 
-	queue []*Loan      // read ahead, in order
-	ahead int64        // the bytes of queue
-	lent  atomic.Int64 // those of all unreleased loans
+	queue []*Loan // read ahead, in order
+	ahead int64   // the bytes of queue
 }
 
 // run returns nil also if the loop was left.
@@ -111,7 +115,7 @@ func lend(l *Loan, yield func(*Loan, error) bool) (more bool, err error) {
 
 // next returns the loan for names[0].
 func (p *prefetcher) next(names []string) (*Loan, error) {
-	if len(p.queue) > 0 && !p.store.isCurrent(p.queue[0].entry) {
+	if len(p.queue) > 0 && !p.isCurrentAfterPuts(p.queue[0]) {
 		p.refresh()
 	}
 	// An error counts only at its own turn: until then the loop can still mend it.
@@ -119,8 +123,8 @@ func (p *prefetcher) next(names []string) (*Loan, error) {
 		return nil, err
 	}
 	l := p.queue[0]
-	<-l.read
-	if err := cmp.Or(p.ctx.Err(), l.err); err != nil {
+	readErr := l.read.Wait()
+	if err := cmp.Or(p.ctx.Err(), readErr, l.damage); err != nil {
 		return nil, err
 	}
 	p.queue[0], p.queue, p.ahead = nil, p.queue[1:], p.ahead-l.size
@@ -131,11 +135,11 @@ func (p *prefetcher) next(names []string) (*Loan, error) {
 // one again, or empties the queue if more has changed or the room is needed.
 func (p *prefetcher) refresh() {
 	stale, rest := p.queue[0], p.queue[1:]
-	if len(rest) == 0 || !p.store.isCurrent(rest[0].entry) {
+	if len(rest) == 0 || !p.store.catalog.Working.IsCurrent(rest[0].entry) {
 		p.discard()
 		return
 	}
-	<-stale.read
+	_ = stale.read.Wait()
 	_ = stale.Release() // never yielded, so nothing else uses it
 	p.queue, p.ahead = nil, p.ahead-stale.size
 	_, err := p.startBatch([]string{stale.Name}, 0)
@@ -144,20 +148,20 @@ func (p *prefetcher) refresh() {
 	}
 }
 
-func (s *Store) isCurrent(e *entry) bool {
-	s.lockAfterPut(e.Name)
-	defer s.mu.Unlock()
-	return s.tensors[e.Name] == e && e.unusable == nil
+// isCurrentAfterPuts reports whether l has the value that Get would return.
+func (p *prefetcher) isCurrentAfterPuts(l *Loan) bool {
+	err := p.store.async.awaitPutsOf(p.ctx, []string{l.Name})
+	return err == nil && p.store.catalog.Working.IsCurrent(l.entry)
 }
 
 // fill reads ahead as far as the budget allows, a batch at a time, so that
 // small tensors share requests and wake-ups.
 func (p *prefetcher) fill(names []string) error {
-	budget := p.pool.budget
-	batch := min(budget/4, waveSize)
-	for len(names) > 0 && (len(p.queue) < 2 || p.ahead < maxReadAhead && p.lent.Load()+batch <= budget) {
+	limit := p.budget.Limit()
+	batch := min(limit/4, transfer.WaveSize)
+	for len(names) > 0 && (len(p.queue) < 2 || p.ahead < maxReadAhead && p.budget.Used()+batch <= limit) {
 		n, err := p.startBatch(names, batch)
-		if err != nil {
+		if err != nil || n == 0 {
 			return err
 		}
 		names = names[n:]
@@ -168,81 +172,68 @@ func (p *prefetcher) fill(names []string) error {
 // startBatch starts to read about size bytes, and returns the number of names
 // that these cover.
 func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
-	f, read := p.store.newFlow(p.ctx, false), make(chan struct{})
-	var loans []*Loan
-	var held []*snapshot
-	var total int64
-	for n = 0; n < len(names) && (n == 0 || total < size); n++ {
-		var v *snapshot
-		if v, err = p.store.snapshot(p.ctx, names[n:n+1]); err != nil {
+	s := p.store
+	if err := s.begin(p.ctx, reading); err != nil {
+		return 0, err
+	}
+	var jobs []transfer.Job
+	var holds []*catalog.Hold
+	for total := int64(0); n < len(names) && (n == 0 || total < size); n++ {
+		// Only the tensor whose turn it is waits for its put.
+		if len(p.queue) > 0 && s.async.isPutting(names[n]) {
 			break
 		}
-		held = append(held, v)
+		var hold *catalog.Hold
+		if len(p.queue) == 0 {
+			hold, err = s.hold(p.ctx, names[n:n+1])
+		} else {
+			hold, err = s.catalog.Working.Read(names[n : n+1])
+		}
+		if err != nil {
+			break
+		}
 		var l *Loan
-		if l, err = p.newLoan(v.entries[0], read); err != nil {
+		if l, err = p.newLoan(hold.Entries[0]); err != nil {
+			hold.Release()
 			break
 		}
-		loans, total = append(loans, l), total+max(l.size, p.store.space.unit)
+		j := transfer.Part(hold.Tensor(0), 0, l.buffer.Bytes()[:l.entry.Size])
+		j.Damaged = func(err error) { l.damage = tensor.Failed(l.entry.Name, err) }
+		jobs, holds, total = append(jobs, j), append(holds, hold), total+max(l.size, s.file.Block())
 	}
-	f.damaged = func(e *entry, err error) {
-		for _, l := range loans {
-			if l.entry == e {
-				l.err = tensorError{e.Name, err}
-			}
-		}
+	if n == 0 {
+		s.end()
+		return 0, err
 	}
-	queue := func() {
-		for _, l := range loans {
-			f.addMemory(l.entry, 0, l.buffer.Bytes()[:l.entry.Size], true)
+	p.last = s.transfers.StartRead(p.ctx, jobs, p.last, func() {
+		for _, hold := range holds {
+			hold.Release()
 		}
-		f.launch(false)
+		s.end()
+	})
+	for _, l := range p.queue[len(p.queue)-n:] {
+		l.read = p.last
 	}
-	// Queued here, batches reach the disk in order. But a flow takes only so much
-	// without waiting, and the loop must not wait for a tensor before its turn.
-	huge := total >= maxWaves*waveSize
-	if !huge {
-		queue()
-	}
-	previous := p.last
-	p.last = read
-	go func() {
-		defer close(read)
-		if huge {
-			queue()
-		}
-		// One at a time: batches end in bursts, and all their checksums at once
-		// would keep the loop from the CPU while the disk runs dry.
-		<-previous
-		if err := f.finish(); err != nil {
-			for _, l := range loans {
-				l.err = err
-			}
-		}
-		for _, v := range held {
-			v.release()
-		}
-	}()
 	return n, err
 }
 
-func (p *prefetcher) newLoan(e *entry, read chan struct{}) (*Loan, error) {
-	l := &Loan{owner: p, entry: e, size: p.store.padded(e.Size), read: read}
-	if lent := p.lent.Load(); lent+l.size > p.pool.budget {
-		return nil, tensorError{e.Name, fmt.Errorf("%w: it takes %d bytes, and kept tensors leave %d of %d", ErrBudget, l.size, p.pool.budget-lent, p.pool.budget)}
-	}
+// newLoan adds a loan for e to the queue.
+func (p *prefetcher) newLoan(e *catalog.Entry) (*Loan, error) {
+	l := &Loan{budget: p.budget, entry: e, size: p.store.padded(e.Size)}
 	var err error
-	if l.buffer, err = p.pool.alloc(l.size, len(p.queue) > 0); l.buffer == nil {
-		return nil, tensorError{e.Name, cmp.Or(err, ErrBudget)}
+	if l.buffer, err = p.budget.TryAlloc(l.size, len(p.queue) > 0); err != nil {
+		return nil, tensor.Failed(e.Name, err)
+	} else if limit := p.budget.Limit(); l.buffer == nil {
+		return nil, tensor.Failed(e.Name, fmt.Errorf("%w: it takes %d bytes, and kept tensors leave %d of %d", ErrBudget, l.size, limit-p.budget.Used(), limit))
 	}
-	l.Info, l.Data = e.info(), l.buffer.Bytes()[:e.Size:e.Size]
-	p.lent.Add(l.size)
+	l.Info, l.Data = infoOfEntry(e), l.buffer.Bytes()[:e.Size:e.Size]
 	p.queue, p.ahead = append(p.queue, l), p.ahead+l.size
 	return l, nil
 }
 
 // discard drops what was read ahead.
 func (p *prefetcher) discard() {
-	<-p.last
+	_ = p.last.Wait()
 	for _, l := range p.queue {
 		_ = l.Release() // never yielded, so nothing else uses it
 	}
@@ -252,9 +243,5 @@ func (p *prefetcher) discard() {
 func (p *prefetcher) close() {
 	p.cancel()
 	p.discard()
-	if p.lent.Load() == 0 {
-		p.store.pools.prefetch.give(p.pool)
-	} else {
-		_ = p.pool.Close() // kept loans stay valid, and unmap when released
-	}
+	p.budget.Close() // kept loans stay valid, and unmap when released
 }

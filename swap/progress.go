@@ -12,9 +12,18 @@ type counter struct {
 	done, total int64
 }
 
-func (c *counter) add(n int) {
-	if c.done += int64(n); c.progress != nil {
+func (c *counter) add(n int64) {
+	c.done += n
+	if c.total = max(c.total, c.done); c.progress != nil {
 		c.progress(c.done, c.total)
+	}
+}
+
+// finish ends a count whose total was only an estimate.
+func (c *counter) finish() {
+	if c.done < c.total {
+		c.total = c.done
+		c.add(0)
 	}
 }
 
@@ -26,6 +35,6 @@ type countedWriter struct {
 
 func (c *countedWriter) Write(p []byte) (n int, _ error) {
 	n, c.err = c.w.Write(p)
-	c.count.add(n)
+	c.count.add(int64(n))
 	return n, c.err
 }

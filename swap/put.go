@@ -5,21 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"slices"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nvmeaio/nvmeaio/device"
-	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/hollow"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
-
-// A source is a tensor to put, with where its bytes come from.
-type source struct {
-	info   Info // the store keeps its Shape
-	device device.Memory
-	data   []byte
-	padded bool // the memory after data, to the end of its block, may be used
-	zeros  bool
-	fill   func(p []byte, off int64) error // if set, supplies the bytes, in order
-}
 
 // Put stores tensors, replacing those of the same names. It stores all of them
 // at one instant, or none and leaves the old values. Shape, dtype and length
@@ -27,221 +24,186 @@ type source struct {
 //
 // One call for many small tensors is much faster than a call for each.
 func (s *Store) Put(ctx context.Context, tensors ...Tensor) error {
-	sources, err := sourcesOf(tensors)
-	if err != nil {
-		return s.wrap("put", err)
-	}
-	return s.put(ctx, sources, nil)
+	return s.put(ctx, "put", updateOf(tensors))
 }
 
 // PutAsync is Put without the wait. The memory must not change until the
 // Pending has ended. Later calls that use one of the names come after it.
 func (s *Store) PutAsync(ctx context.Context, tensors ...Tensor) *Pending {
-	sources, err := sourcesOf(tensors)
-	return s.putAsync(ctx, sources, err)
+	u, p := updateOf(tensors), s.async.newPut()
+	err := s.beginPut(ctx, u)
+	if err == nil {
+		if err = s.async.slots.Acquire(ctx, 1); err != nil {
+			s.end()
+		}
+	}
+	if err != nil {
+		u.leases.Release()
+		s.async.finishPut(p, nil, s.wrap("put", err))
+		return p
+	}
+	s.startPut(ctx, u, p, nil, func(error) { s.async.slots.Release(1) })
+	return p
 }
 
 // PutFrom stores a tensor of any size in bounded memory. It reads exactly
 // info.Size() bytes from r.
 func (s *Store) PutFrom(ctx context.Context, info Info, r io.Reader) error {
 	if r == nil {
-		return s.wrap("put", tensorError{info.Name, errors.New("nil Reader")})
+		return s.wrap("put", tensor.Failed(info.Name, errors.New("nil Reader")))
 	}
-	return s.put(ctx, []source{{info: info.clone(), fill: func(p []byte, off int64) error {
+	u := new(update)
+	_, isHollow := r.(hollow.Data)
+	u.add(info, source{hollow: isHollow, fill: func(p []byte, off int64) error {
 		n, err := io.ReadFull(r, p)
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			err = fmt.Errorf("got %d of %d bytes: %w", off+int64(n), info.Size(), io.ErrUnexpectedEOF)
 		}
 		return err
-	}}}, nil)
+	}})
+	return s.put(ctx, "put", u)
 }
 
 // PutZeros stores tensors of all zeros, as Put does. Their data takes no
 // memory, and no disk space or writes until a sweep changes it.
 func (s *Store) PutZeros(ctx context.Context, infos ...Info) error {
-	sources := make([]source, len(infos))
-	for i, info := range infos {
-		sources[i] = source{info: info.clone(), zeros: true}
+	u := newUpdate(len(infos))
+	for _, info := range infos {
+		u.add(info, source{zeros: true})
 	}
-	return s.put(ctx, sources, nil)
+	return s.put(ctx, "put", u)
 }
 
-func sourcesOf(tensors []Tensor) ([]source, error) {
-	sources := make([]source, len(tensors))
-	for i, t := range tensors {
-		if _, err := t.checkFilled(); err != nil {
-			return nil, tensorError{t.Name, err}
-		}
-		sources[i] = source{info: t.clone(), data: t.Data, device: t.Device}
-	}
-	return sources, nil
+// A source is where the bytes of a tensor come from.
+type source struct {
+	device device.Memory
+	data   []byte
+	fill   func(p []byte, off int64) error // supplies them, in order
+	padded bool                            // the memory after data, to the end of its block, may be used
+	zeros  bool
+	hollow bool // see package hollow
 }
 
-// put stores sources and merges metadata into the store's, all or nothing.
-func (s *Store) put(ctx context.Context, sources []source, metadata map[string]string) error {
-	u, err := s.beginPut(sources, metadata, nil)
-	if err == nil {
-		defer s.end()
-		err = u.run(ctx)
-	}
-	return s.wrap("put", err)
-}
-
-// An update is a put under way.
+// An update is tensors and metadata to store at one instant.
 type update struct {
-	store    *Store
+	names    []string
+	entries  []*catalog.Entry
 	sources  []source
-	entries  []*entry
 	metadata map[string]string
-	after    []*Pending // earlier puts of the same names
-}
-
-// beginPut checks a put and takes its place in line. Unless it fails, s.end must follow.
-func (s *Store) beginPut(sources []source, metadata map[string]string, async *Pending) (*update, error) {
-	u := &update{store: s, sources: sources, metadata: metadata, entries: make([]*entry, len(sources))}
-	sizes, seen, total := make([]int64, len(sources)), make(map[string]bool, len(sources)), int64(0)
-	for i, src := range sources {
-		var err error
-		if sizes[i], err = src.info.check(); err == nil && seen[src.info.Name] {
-			err = errRepeated
-		}
-		if err != nil {
-			return nil, tensorError{src.info.Name, err}
-		}
-		seen[src.info.Name] = true
-		// Checked before the chunk lists, which grow with it, are allocated.
-		if total += sizes[i]; total > maxPutSize {
-			return nil, fmt.Errorf("the tensors of one call can hold %d TiB at most", maxPutSize>>40)
-		}
-	}
-	for i, src := range sources {
-		u.entries[i] = newEntry(src.info, sizes[i])
-	}
-	return u, s.begin(func() error {
-		if err := s.writable(); err != nil {
-			return err
-		}
-		for _, e := range u.entries {
-			if p := s.latestPut[e.Name]; p != nil && (len(u.after) == 0 || u.after[len(u.after)-1] != p) {
-				u.after = append(u.after, p)
-			}
-			if async != nil {
-				s.latestPut[e.Name] = async
-			}
-		}
-		if async != nil {
-			s.puts[async] = struct{}{}
-		}
-		return nil
-	})
+	leases   pinned.Leases // so that the memory cannot be freed
+	size     int64
+	err      error // the first reason to refuse it
 }
 
 const maxPutSize = 2 * tensor.MaxSize
 
-func (u *update) run(ctx context.Context) error {
-	s := u.store
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, e := range u.entries {
-			s.unref(e)
+func newUpdate(n int) *update {
+	u := new(update)
+	u.grow(n)
+	return u
+}
+
+// grow makes room for n more tensors.
+func (u *update) grow(n int) {
+	u.names, u.entries, u.sources = slices.Grow(u.names, n), slices.Grow(u.entries, n), slices.Grow(u.sources, n)
+}
+
+func updateOf(tensors []Tensor) *update {
+	u := newUpdate(len(tensors))
+	for _, t := range tensors {
+		size, err := t.checkFilled()
+		u.leases.Add(t.Data)
+		u.addChecked(t.Info, size, err, source{data: t.Data, device: t.Device})
+	}
+	return u
+}
+
+func (u *update) add(info Info, from source) {
+	size, err := info.check()
+	u.addChecked(info, size, err, from)
+}
+
+func (u *update) addChecked(info Info, size int64, err error, from source) {
+	switch {
+	case u.err != nil:
+	case err != nil:
+		u.err = tensor.Failed(info.Name, err)
+	case u.size+size > maxPutSize: // before the checksums, which grow with it, are allocated
+		u.err = fmt.Errorf("the tensors of one call can hold %d TiB at most", maxPutSize>>40)
+	default:
+		u.names, u.entries = append(u.names, info.Name), append(u.entries, entryOfInfo(info, size))
+		u.sources, u.size = append(u.sources, from), u.size+size
+	}
+}
+
+// beginPut is begin for a put that must be valid.
+func (s *Store) beginPut(ctx context.Context, u *update) error {
+	if u.err != nil {
+		return u.err
+	}
+	if name, found := tensor.Repeated(u.names); found {
+		return tensor.Failed(name, errRepeated)
+	}
+	return s.begin(ctx, writing)
+}
+
+// put stores u on the caller's goroutine.
+func (s *Store) put(ctx context.Context, op string, u *update) error {
+	defer u.leases.Release()
+	err := s.beginPut(ctx, u)
+	if err == nil {
+		defer s.end()
+		err = s.write(ctx, u, s.async.enqueue(u.names, nil))
+	}
+	return s.wrap(op, err)
+}
+
+// startPut stores u in the background, after beginPut, and calls done before p
+// ends. If turns is set, the put waits for one of them before it writes.
+func (s *Store) startPut(ctx context.Context, u *update, p *Pending, turns *semaphore.Weighted, done func(error)) {
+	earlier := s.async.enqueue(u.names, p)
+	go func() {
+		defer s.end()
+		if turns != nil {
+			// A put that held a turn while it waited could keep it from the put that it waits for.
+			_ = awaitAll(context.Background(), earlier)
+			_ = turns.Acquire(context.Background(), 1)
+			defer turns.Release(1)
 		}
+		err := s.write(ctx, u, earlier)
+		// Also after a failure, or a later put could pass an earlier one.
+		_ = awaitAll(context.Background(), earlier)
+		u.leases.Release()
+		done(err)
+		s.async.finishPut(p, u.names, s.wrap("put", err))
 	}()
-	if err := u.place(); err != nil {
+}
+
+// write writes u to new places, and makes it current after the earlier puts.
+func (s *Store) write(ctx context.Context, u *update, earlier []*Pending) error {
+	put, err := s.catalog.Working.Prepare(ctx, u.entries, func(i int) bool { return u.sources[i].zeros }, u.metadata)
+	if err != nil {
 		return err
 	}
-	var devices []onDevice
-	f := s.newFlow(ctx, true)
-	err := f.run(func() {
-		for i, src := range u.sources {
-			switch e := u.entries[i]; {
-			case src.device != nil:
-				devices = append(devices, onDevice{e, src.device})
-			case src.fill != nil:
-				f.addCopied(e, 0, e.Size, src.fill)
-			case !src.zeros:
-				f.addMemory(e, 0, src.data, src.padded)
+	defer put.Release()
+	err = s.transfers.Write(ctx, func(yield func(transfer.Job) bool) {
+		for i, from := range u.sources {
+			j := transfer.Whole(put.Tensor(i))
+			j.Memory, j.Padded, j.Device, j.Copy = from.data, from.padded, from.device, from.fill
+			if from.hollow {
+				for i := range j.Sums {
+					j.Sums[i] = rand.Uint32()
+				}
+			} else if !from.zeros && !yield(j) {
+				return
 			}
 		}
-		f.fail(s.moveDevices(f.ctx, true, devices))
 	})
 	if err == nil {
-		err = awaitAll(ctx, u.after)
+		err = awaitAll(ctx, earlier)
 	}
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.install(u.entries, u.metadata)
-}
-
-// place takes all the space that the put needs, so that a lack of it shows
-// before anything is written.
-func (u *update) place() error {
-	s := u.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var total int64
-	for i, e := range u.entries {
-		if e.refs = 1; !u.sources[i].zeros {
-			total += extent.RoundUp(e.Size, s.space.unit)
-		}
-	}
-	if err := s.makeRoom(u.entries, u.metadata); err != nil {
-		return err
-	}
-	if err := s.space.ensure(total); err != nil {
-		return err
-	}
-	for i, e := range u.entries {
-		if !u.sources[i].zeros {
-			if err := s.space.place(e.Chunks, e.Size); err != nil {
-				return tensorError{e.Name, err}
-			}
-		}
-	}
-	return nil
-}
-
-// The methods below need the store's mutex.
-
-// makeRoom checks that entries and metadata can be installed now, and reserves
-// the room that the index then needs.
-func (s *Store) makeRoom(entries []*entry, metadata map[string]string) error {
-	if err := s.intact(); err != nil {
-		return err
-	}
-	growth, err := s.metadataGrowth(metadata)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		if err := s.replaceable(e.Name); err != nil {
-			return err
-		}
-		growth += e.indexSize() - s.tensors[e.Name].indexSize()
-	}
-	if growth <= 0 {
-		return nil
-	}
-	return s.reserveIndex(s.sizes.index + growth)
-}
-
-func (s *Store) install(entries []*entry, metadata map[string]string) error {
-	if err := s.makeRoom(entries, metadata); err != nil {
-		return err
-	}
-	for _, e := range entries {
-		s.set(e.Name, e)
-	}
-	s.setMetadata(metadata)
-	return nil
-}
-
-func (s *Store) replaceable(name string) error {
-	if e := s.tensors[name]; e != nil && errors.Is(e.unusable, errSweeping) {
-		return tensorError{name, errSweeping}
-	}
-	return nil
+	return put.Install(ctx)
 }

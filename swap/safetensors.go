@@ -14,7 +14,10 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 )
 
 // Safetensors is a model in safetensors files, open for reading. The format
@@ -88,7 +91,7 @@ func (m *Safetensors) Infos() []Info {
 func (m *Safetensors) Stat(name string) (Info, error) {
 	e, _, ok := m.model.Find(name)
 	if !ok {
-		return Info{}, newError("stat", m.path, tensorError{name, errNoTensor})
+		return Info{}, newError("stat", m.path, tensor.Failed(name, catalog.ErrNoTensor))
 	}
 	return infoOf(e), nil
 }
@@ -109,20 +112,24 @@ type modelRead struct {
 // memory, as Data or Device. Load fills in the rest of its Info, and puts its
 // bytes at the start of that memory.
 //
-// A missing name matches fs.ErrNotExist, and memory that is too short
-// io.ErrShortBuffer. In both cases nothing is read.
+// A missing name matches fs.ErrNotExist, memory that is too short
+// io.ErrShortBuffer, and Data that overlaps fs.ErrInvalid. Then nothing is read.
 func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
+	defer leasesOf(tensors).Release()
 	loads := make([]modelRead, 0, len(tensors))
 	var refusal error
 	for i := range tensors {
 		l, err := m.plan(&tensors[i])
 		if err != nil && refusal == nil {
-			refusal = newError("load", m.path, tensorError{tensors[i].Name, err})
+			refusal = newError("load", m.path, tensor.Failed(tensors[i].Name, err))
 		}
 		loads = append(loads, l)
 	}
 	if refusal != nil {
 		return refusal
+	}
+	if err := checkApart(tensors, func(i int) int64 { return tensors[i].Size() }); err != nil {
+		return newError("load", m.path, err)
 	}
 	// In file order, small neighbours merge into one request.
 	slices.SortFunc(loads, func(a, b modelRead) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off)) })
@@ -132,7 +139,7 @@ func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
 func (m *Safetensors) plan(t *Tensor) (modelRead, error) {
 	e, shard, ok := m.model.Find(t.Name)
 	if !ok {
-		return modelRead{}, errNoTensor
+		return modelRead{}, catalog.ErrNoTensor
 	}
 	t.Info = infoOf(e)
 	if err := t.checkRoom(e.Size); err != nil {
@@ -149,12 +156,13 @@ func (m *Safetensors) plan(t *Tensor) (modelRead, error) {
 
 // LoadRange fills dst with the bytes of a tensor from off on, which must lie inside it.
 func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, off int64) (Info, error) {
+	defer pinned.Acquire(dst).Release()
 	e, shard, ok := m.model.Find(name)
 	if !ok {
-		return Info{}, newError("load", m.path, tensorError{name, errNoTensor})
+		return Info{}, newError("load", m.path, tensor.Failed(name, catalog.ErrNoTensor))
 	}
 	if err := checkRange(off, len(dst), e.Size); err != nil {
-		return infoOf(e), newError("load", m.path, tensorError{name, err})
+		return infoOf(e), newError("load", m.path, tensor.Failed(name, err))
 	}
 	off += m.model.Shards[shard].DataStart + e.Offset
 	return infoOf(e), m.run(ctx, modelRead{name: name, op: aio.NewRead(m.files[shard], dst, off)})
@@ -179,7 +187,7 @@ func (m *Safetensors) run(ctx context.Context, loads ...modelRead) error {
 			err = fmt.Errorf("the file was truncated after it was opened: %w", io.ErrUnexpectedEOF)
 		}
 		if err != nil {
-			first = tensorError{l.name, err}
+			first = tensor.Failed(l.name, err)
 		}
 	}
 	return newError("load", m.path, first)

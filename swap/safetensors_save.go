@@ -9,7 +9,8 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/devcopy"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
 // SaveOptions are the settings of SaveSafetensors. The zero SaveOptions work.
@@ -30,11 +31,15 @@ type SaveOptions struct {
 // goes to the disk without a copy.
 func SaveSafetensors(ctx context.Context, path string, tensors []Tensor, opts SaveOptions) (err error) {
 	defer func() { err = modelError("save", path, err) }()
+	if ctx == nil {
+		return errNilContext
+	}
+	defer leasesOf(tensors).Release()
 	entries := make([]safetensors.Entry, len(tensors))
 	for i, t := range tensors {
 		size, err := t.checkFilled()
 		if err != nil {
-			return tensorError{t.Name, err}
+			return tensor.Failed(t.Name, err)
 		}
 		entries[i] = safetensors.Entry{Name: t.Name, DType: string(t.DType), Shape: t.Shape, Size: size}
 	}
@@ -59,7 +64,7 @@ func SaveSafetensors(ctx context.Context, path string, tensors []Tensor, opts Sa
 			}
 			bufs = bufs[:0]
 			if _, err := w.ReadFrom(io.NewSectionReader(devcopy.Reader{Memory: t.Device}, 0, entries[at].Size)); err != nil {
-				return tensorError{t.Name, err}
+				return tensor.Failed(t.Name, err)
 			}
 		}
 		return w.WriteBuffers(bufs...)
@@ -89,10 +94,10 @@ func spareStores(path string) error {
 		return nil // then it is no store that this user could have open
 	}
 	defer f.Close()
-	for _, off := range []int64{0, storefile.SuperblockSpacing} { // either one opens the store
-		p := make([]byte, storefile.Unit)
+	for _, off := range []int64{0, format.SuperblockSpacing} { // either one opens the store
+		p := make([]byte, format.Unit)
 		_, _ = f.ReadAt(p, off) // zeros are no superblock
-		if _, err := storefile.DecodeSuperblock(p); !errors.Is(err, ErrNotStore) {
+		if _, err := format.DecodeSuperblock(p); !errors.Is(err, ErrNotStore) {
 			return errors.New("it is a store, which safetensors must not replace")
 		}
 	}

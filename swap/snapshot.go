@@ -2,115 +2,92 @@ package swap
 
 import (
 	"context"
-	"io"
-	"maps"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
 
-// A snapshot holds tensors as they were at one instant. It counts as a running
-// call until it is released.
-type snapshot struct {
-	store    *Store
-	entries  []*entry
-	metadata map[string]string
+// SnapshotInfo describes a snapshot. It is a copy.
+type SnapshotInfo struct {
+	Name       string
+	Generation uint64    // of its commit
+	Time       time.Time // when that was made
 }
 
-// snapshot pins the named tensors, after the earlier asynchronous puts of
-// those names. Nil names mean all that a commit would keep.
-func (s *Store) snapshot(ctx context.Context, names []string) (*snapshot, error) {
-	if err := s.awaitPutsOf(ctx, names); err != nil {
-		return nil, err
-	}
-	v := &snapshot{store: s, entries: make([]*entry, 0, len(names))}
-	err := s.begin(func() error {
-		if err := s.usable(); err != nil {
-			return err
+// CommitAs is Commit, and keeps that commit as a snapshot until DeleteSnapshot.
+// A snapshot copies nothing: it shares all that later commits do not change.
+//
+// The name is 1 to 4096 bytes of UTF-8. One that is taken matches fs.ErrExist,
+// and then nothing is committed.
+func (s *Store) CommitAs(ctx context.Context, name string) error {
+	return s.call(ctx, "commit", writing, func() error {
+		if err := tensor.CheckText(name); err != nil {
+			return fmt.Errorf("snapshot %w", err)
 		}
-		if names == nil {
-			if s.incomplete {
-				return ErrIncompleteSweep
-			}
-			for _, e := range s.current {
-				if !e.scratch {
-					v.entries = append(v.entries, e)
-				}
-			}
-		}
-		for _, name := range names {
-			e := s.tensors[name]
-			if e == nil {
-				return tensorError{name, errNoTensor}
-			}
-			v.entries = append(v.entries, e)
-		}
-		for _, e := range v.entries {
-			if e.unusable != nil {
-				return tensorError{e.Name, e.unusable}
-			}
-		}
-		s.pin(v.entries)
-		v.metadata = s.sharedMetadata()
+		return s.commit(ctx, name)
+	})
+}
+
+// Snapshots lists the snapshots, oldest first. A view lists those that the store
+// had when the view was opened.
+func (s *Store) Snapshots() (list []SnapshotInfo) {
+	if s.file == nil {
 		return nil
-	})
-	if err != nil {
-		return nil, err
 	}
-	return v, nil
-}
-
-// pin and unpin need the store's mutex.
-func (s *Store) pin(entries []*entry) {
-	for _, e := range entries {
-		e.refs++
-		e.readers++
+	for _, snapshot := range s.catalog.Snapshots() {
+		list = append(list, SnapshotInfo{snapshot.Name, snapshot.Generation, time.Unix(0, snapshot.Time)})
 	}
+	return list
 }
 
-func (s *Store) unpin(entries []*entry) {
-	for _, e := range entries {
-		e.readers--
-		s.unref(e)
-	}
+// Revert makes a snapshot's contents the last commit, durably and without
+// copying data. Like Rollback it drops all changes, and is refused during a
+// sweep that updates. All snapshots stay, later ones too.
+func (s *Store) Revert(ctx context.Context, name string) error {
+	return s.dropChanges(ctx, "revert", func() error { return s.catalog.Revert(ctx, name) })
 }
 
-// sharedMetadata returns a copy of the metadata that nobody may change. It
-// serves all snapshots until the next change.
-func (s *Store) sharedMetadata() map[string]string {
-	if s.metadataCopy == nil {
-		s.metadataCopy = maps.Clone(s.metadata)
-	}
-	return s.metadataCopy
+// DeleteSnapshot removes a snapshot, durably, and frees the space that only it
+// held. It commits nothing else, and works on a full store. Views of the
+// snapshot keep their bytes.
+func (s *Store) DeleteSnapshot(ctx context.Context, name string) error {
+	return s.call(ctx, "delete a snapshot of", writing, func() error { return s.catalog.DeleteSnapshot(ctx, name) })
 }
 
-func (v *snapshot) release() {
-	s := v.store
-	s.mu.Lock()
-	s.unpin(v.entries)
-	s.mu.Unlock()
-	s.end()
-}
-
-// read puts each entry into the memory of the tensor at its place.
-func (v *snapshot) read(ctx context.Context, tensors []Tensor) error {
-	var devices []onDevice
-	f := v.store.newFlow(ctx, false)
-	return f.run(func() {
-		for i, e := range v.entries {
-			if m := tensors[i].Device; m != nil {
-				devices = append(devices, onDevice{e, m})
-			} else {
-				f.addMemory(e, 0, tensors[i].Data[:e.Size], false)
-			}
+// Snapshot returns a read-only view of the named snapshot, or of the last commit
+// for "". Every call that only reads works on it, also during a sweep of s.
+//
+// The view keeps its bytes whatever a writer does next, even if the snapshot is
+// deleted or s is closed. So their space is not reused until the view is closed.
+// The last commit of a view is its own.
+func (s *Store) Snapshot(name string) (view *Store, _ error) {
+	err := s.call(context.Background(), "view", reading, func() error {
+		c, err := s.catalog.View(name)
+		if err == nil {
+			view = newStore(s.file, c, true)
 		}
-		f.fail(v.store.moveDevices(f.ctx, false, devices))
+		return err
 	})
+	return view, err
 }
 
-// stream writes the entries that order picks to w, back to back.
-func (v *snapshot) stream(ctx context.Context, order []int, w io.Writer) error {
-	f, write := v.store.newFlow(ctx, false), writeTo(w)
-	return f.run(func() {
-		for _, i := range order {
-			f.addCopied(v.entries[i], 0, v.entries[i].Size, write)
-		}
+// OpenSnapshot is Snapshot for the store at path, from any process on the
+// machine, also while a writer has the store open. It needs only permission to
+// read, never changes the file and never holds a writer up. Of opts, only Engine
+// has an effect.
+//
+// A store of format 1 is the exception: there a view and a writer lock each
+// other out, with ErrLocked.
+func OpenSnapshot(path, name string, opts Options) (*Store, error) {
+	if opts.Temporary {
+		return nil, newError("open", path, errors.New("a temporary store has no path to open it by; use Store.Snapshot"))
+	}
+	s, err := open(path, opts, volume.Options{ReadOnly: true, BesideWriter: true}, func(vol *volume.Volume) (*catalog.Catalog, error) {
+		return catalog.OpenView(vol, name)
 	})
+	return s, newError("open", path, err)
 }

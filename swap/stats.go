@@ -2,13 +2,16 @@ package swap
 
 import (
 	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
 // Stats describes a store at one moment. It is a copy.
+//
+// For a view, Generation, Tensors and TensorBytes are those of its commit. The
+// use of space is that of the whole store when the view was opened.
 type Stats struct {
 	Version     int    // of the file's format
-	Generation  uint64 // grows with each commit that reaches the file
+	Generation  uint64 // of the last commit; it grows with each that reaches the file
 	Uncommitted bool   // whether Close would drop changes
 
 	Tensors     int
@@ -16,30 +19,36 @@ type Stats struct {
 	FileSize    int64
 	FreeBytes   int64 // the part of the file that is ready for reuse
 
-	// BytesRead and BytesWritten count all transfers since Open, padding and
-	// commits included. BytesWritten is what wears the drive.
+	// BytesRead and BytesWritten count all transfers since Open, padding, commits
+	// and views from Snapshot included. BytesWritten is what wears the drive.
 	BytesRead, BytesWritten int64
 
 	Mode aio.Mode
+
+	Snapshots int
+	// SnapshotBytes is the space that snapshots hold beyond the last commit.
+	// ReaderBytes is what views hold beyond both. That comes back at the first
+	// commit after they were closed, or when the store is full.
+	SnapshotBytes, ReaderBytes int64
 }
 
 // Stats returns the store's current figures.
 func (s *Store) Stats() Stats {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.disk == nil {
+	if s.file == nil {
 		return Stats{}
 	}
-	return Stats{
-		Version:      storefile.Version,
-		Generation:   s.root.Generation,
-		Uncommitted:  s.uncommitted(),
-		Tensors:      len(s.tensors),
-		TensorBytes:  s.sizes.tensors,
-		FileSize:     s.space.size,
-		FreeBytes:    s.space.free.Total(),
-		BytesRead:    s.bytesRead.Load(),
-		BytesWritten: s.bytesWritten.Load(),
-		Mode:         s.disk.Mode(),
+	f, state := s.file, s.catalog.State()
+	stats := Stats{
+		Version: state.Version, Generation: state.Generation, FileSize: f.Size(), FreeBytes: f.FreeBytes(), Mode: f.Mode(),
+		Snapshots: state.Snapshots, SnapshotBytes: state.Usage.Snapshots, ReaderBytes: state.Usage.Readers,
 	}
+	stats.Tensors, stats.TensorBytes, stats.Uncommitted = s.catalog.Working.Totals()
+	stats.BytesRead, stats.BytesWritten = f.Moved()
+	if s.isView {
+		stats.FreeBytes = max(stats.FileSize-format.DataStart-state.Usage.Total(), 0)
+	}
+	if f.Temporary() {
+		stats.Generation, stats.Uncommitted = 0, false
+	}
+	return stats
 }

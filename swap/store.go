@@ -1,201 +1,182 @@
 package swap
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"iter"
-	"maps"
-	"slices"
 	"sync"
-	"sync/atomic"
 
-	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
-	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
-// A Store is a set of named tensors in one file.
+// A Store is a set of named tensors in one file, or a read-only view of one of
+// its commits. It comes from Open, OpenSnapshot or Snapshot.
 //
 // It is safe for concurrent use: a Get beside a Put of the same name sees the
 // old value or the new one, whole. It keeps none of the caller's memory after
 // a call has returned or, for an asynchronous call, its Pending has ended.
 type Store struct {
-	path                string
-	disk                disk
-	engine              *aio.Engine
-	ownsEngine          bool
-	readOnly, temporary bool
-	scratch             *pinmem.Pool
-	pools               pools
-	asyncSlots          chan struct{}
+	file      *file
+	catalog   *catalog.Catalog
+	transfers *transfer.Scheduler
+	isView    bool
 
-	bytesRead, bytesWritten atomic.Int64
-	broken                  atomic.Pointer[error] // why nothing may be written any more
-
-	// committing is a lock that a context can give up on. It is held, before mu, by
-	// whatever reads or replaces the commit on disk.
-	committing chan struct{}
-	root       storefile.Superblock // written under both committing and mu
-
-	mu           sync.Mutex
-	open         bool
-	calls        int       // unfinished calls, which Close waits for
-	idle         sync.Cond // signalled when calls drops to zero
-	tensors      map[string]*entry
-	current      []*entry // the same, roughly by age: at a million, a walk in the map's order misses every cache
-	metadata     map[string]string
-	metadataCopy map[string]string // for snapshots; nil after a change
-	sizes        sizes
-	changes      uint64 // counts the changes that a commit would keep
-	committed    commit
-	space        space
-	areas        []*area
-	vacated      []span // moved away from, but still in the index on disk
-
-	puts       map[*Pending]struct{} // asynchronous puts that are running, or have failed unreported
-	latestPut  map[string]*Pending   // the last running one of each name
-	sweeping   bool
-	incomplete bool // a sweep has failed since the last Rollback
+	calls callGate
+	async asyncCalls
 }
 
-// sizes are sums over the current tensors and metadata.
-type sizes struct{ tensors, index, metadata int64 }
+// scratchLimit bounds the memory for copies that the stores of one engine share.
+const scratchLimit = 64 << 20
 
-// usable and writable need the store's mutex.
-func (s *Store) usable() error {
-	if !s.open {
-		return fs.ErrClosed
+// newStore becomes a user of f.
+func newStore(f *file, c *catalog.Catalog, isView bool) *Store {
+	f.users.Add(1)
+	s := &Store{file: f, catalog: c, transfers: transfer.New(f.Volume, f.engine, scratchLimit), isView: isView}
+	s.calls.open = true
+	s.async.init()
+	return s
+}
+
+// A callGate counts the running calls, which Close waits for.
+type callGate struct {
+	mu      sync.Mutex
+	open    bool
+	running sync.WaitGroup
+}
+
+func (g *callGate) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.open {
+		g.running.Add(1)
 	}
-	return nil
+	return g.open
 }
 
-func (s *Store) writable() error {
+// close returns once no call runs, and reports whether the gate was open.
+func (g *callGate) close() (wasOpen bool) {
+	g.mu.Lock()
+	wasOpen, g.open = g.open, false
+	g.mu.Unlock()
+	g.running.Wait()
+	return wasOpen
+}
+
+var (
+	errZeroStore  = fmt.Errorf("the Store was not returned by Open: %w", fs.ErrClosed)
+	errNilContext = fmt.Errorf("nil context: %w", fs.ErrInvalid)
+)
+
+// An access is what a call does to a store.
+type access bool
+
+const (
+	reading access = false
+	writing access = true
+)
+
+// begin starts a call. Unless it fails, end must follow.
+func (s *Store) begin(ctx context.Context, a access) error {
 	switch {
-	case !s.open:
+	case s.file == nil:
+		return errZeroStore
+	case ctx == nil:
+		return errNilContext
+	case !s.calls.enter():
 		return fs.ErrClosed
-	case s.readOnly:
-		return ErrReadOnly
+	case a == reading:
+		return nil
 	}
-	return s.intact()
+	err := s.file.Broken()
+	if s.isView || s.file.ReadOnly() {
+		err = ErrReadOnly
+	}
+	if err != nil {
+		s.end()
+	}
+	return err
 }
 
-func (s *Store) intact() error {
-	if err := s.broken.Load(); err != nil {
-		return *err
+func (s *Store) end() { s.calls.running.Done() }
+
+// call runs do between begin and end, and describes its failure as one of op.
+func (s *Store) call(ctx context.Context, op string, a access, do func() error) error {
+	if err := s.begin(ctx, a); err != nil {
+		return s.wrap(op, err)
 	}
-	return nil
+	defer s.end()
+	return s.wrap(op, do())
 }
 
-// begin counts a call that Close has to wait for, if allowed has no objection.
-func (s *Store) begin(allowed func() error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := allowed(); err != nil {
-		return err
-	}
-	s.calls++
-	return nil
-}
-
-func (s *Store) end() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.calls--; s.calls == 0 {
-		s.idle.Broadcast()
-	}
+// callAfterPuts is call for a short call that comes after the asynchronous puts of names.
+func (s *Store) callAfterPuts(op string, a access, do func() error, names ...string) error {
+	ctx := context.Background()
+	return s.call(ctx, op, a, func() error {
+		_ = s.async.awaitPutsOf(ctx, names) // only a context could fail it
+		return do()
+	})
 }
 
 // Stat describes a tensor. Like Get, it first waits for earlier asynchronous
 // puts of that name.
-func (s *Store) Stat(name string) (Info, error) {
-	s.lockAfterPut(name)
-	defer s.mu.Unlock()
-	if err := s.usable(); err != nil {
-		return Info{}, s.wrap("stat", err)
-	}
-	e := s.tensors[name]
-	if e == nil {
-		return Info{}, s.wrap("stat", tensorError{name, errNoTensor})
-	}
-	return e.info(), nil
+func (s *Store) Stat(name string) (info Info, _ error) {
+	err := s.callAfterPuts("stat", reading, func() error {
+		e, err := s.catalog.Working.Stat(name)
+		if err == nil {
+			info = infoOfEntry(e)
+		}
+		return err
+	}, name)
+	return info, err
 }
 
 // Names yields, in sorted order, the names that the store has when the loop
 // starts. The loop may change the store.
 func (s *Store) Names() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		s.mu.Lock()
-		names := slices.AppendSeq(make([]string, 0, len(s.tensors)), maps.Keys(s.tensors))
-		s.mu.Unlock()
-		slices.Sort(names)
-		slices.Values(names)(yield)
+	if s.file == nil {
+		return func(func(string) bool) {}
 	}
+	return s.catalog.Working.Names()
 }
 
-// Delete removes a tensor. Its space is reused once no commit and no read
+// Delete removes a tensor. Its space is reused once no commit, snapshot or read
 // refers to it. A missing name matches fs.ErrNotExist.
 func (s *Store) Delete(name string) error {
-	s.lockAfterPut(name)
-	defer s.mu.Unlock()
-	if err := s.writable(); err != nil {
-		return s.wrap("delete", err)
-	}
-	if s.tensors[name] == nil {
-		return s.wrap("delete", tensorError{name, errNoTensor})
-	}
-	if err := s.replaceable(name); err != nil {
-		return s.wrap("delete", err)
-	}
-	s.set(name, nil)
-	return nil
+	return s.callAfterPuts("delete", writing, func() error { return s.catalog.Working.Delete(name) }, name)
 }
 
-func (s *Store) uncommitted() bool { return !s.temporary && s.changes != s.committed.changes }
+// Rename gives the tensor from the name to, and replaces any tensor of that
+// name, at one instant. It copies no data. A missing from matches fs.ErrNotExist.
+func (s *Store) Rename(from, to string) error {
+	return s.callAfterPuts("rename", writing, func() error {
+		if err := tensor.CheckName(to); err != nil {
+			return tensor.Failed(from, fmt.Errorf("the new %w", err))
+		}
+		return s.catalog.Working.Rename(from, to)
+	}, from, to)
+}
 
-// Close waits for running calls and closes the file. It never commits: if that
+// Close waits for running calls and closes the store. It never commits: if that
 // drops changes, it still closes the store and returns ErrUncommitted. It also
 // reports asynchronous puts that failed unreported. What the file grew by since
 // the last commit or Open goes back to the filesystem. Later calls return nil.
 //
+// Views of the store stay usable, and keep its file open until their own Close.
+//
 // A function that the store calls, such as a Reader's or a sweep's, must not
 // call Close.
 func (s *Store) Close() error {
-	s.mu.Lock()
-	wasOpen := s.open
-	s.open = false
-	for s.calls > 0 {
-		s.idle.Wait()
-	}
-	if !wasOpen {
-		s.mu.Unlock()
+	if !s.calls.close() {
 		return nil
 	}
-	err := s.reportFailedPuts()
-	if s.uncommitted() {
+	err := s.async.reportFailedPuts()
+	if s.Stats().Uncommitted {
 		err = errors.Join(ErrUncommitted, err)
 	}
-	// After a failed commit, the disk may hold the one that needs the room.
-	if !s.readOnly && !s.temporary && s.intact() == nil {
-		err = errors.Join(err, s.space.abandon())
-	}
-	s.tensors, s.current, s.metadata, s.committed.entries = nil, nil, nil, nil
-	s.mu.Unlock()
-
-	s.pools.close()
-	err = errors.Join(err, s.disk.Close(), s.scratch.Close())
-	if s.ownsEngine {
-		err = errors.Join(err, s.engine.Close())
-	}
-	return s.wrap("close", err)
-}
-
-// breakOn stops all writing after a failure that leaves the state of the disk
-// unknown. Only Open can find out again which commit is there.
-func (s *Store) breakOn(err error) error {
-	if err != nil {
-		why := fmt.Errorf("store takes no more writes until it is reopened, after: %w", err)
-		s.broken.CompareAndSwap(nil, &why)
-	}
-	return err
+	s.transfers.Close()
+	return s.wrap("close", errors.Join(err, s.catalog.Close(), s.file.release()))
 }

@@ -21,6 +21,9 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // versionPair returns two tensors whose bytes and lengths follow from version.
@@ -188,7 +191,7 @@ func TestReadInFlightKeepsItsValueAndHoldsUpClose(t *testing.T) {
 		s, gate := openSim(t, d, Options{}), make(chan struct{})
 		noError(t, s.Put(ctx, old))
 		d.before = func(c simCall) error {
-			if c.kind == "read" {
+			if c.kind == "read" && c.off >= format.DataStart { // a commit reads a superblock
 				<-gate
 			}
 			return nil
@@ -244,7 +247,8 @@ func (f *faultyStream) Write(p []byte) (int, error) {
 
 // The tensor is larger than a flow's memory, and the fault comes with transfers in flight.
 func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
-	s, big := openReal(t, newStorePath(t), Options{}), randomTensor("big", 1, flowScratch+3*waveSize+77)
+	before := pinmem.ReadStats().Bytes
+	s, big := openReal(t, newStorePath(t), Options{}), randomTensor("big", 1, transfer.FlowScratch+3*transfer.WaveSize+77)
 	noError(t, s.PutFrom(t.Context(), big.Info, bytes.NewReader(big.Data)))
 	var streamed bytes.Buffer
 	_, err := s.GetTo(t.Context(), "big", &streamed)
@@ -274,19 +278,25 @@ func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 						err, _ = v.(error)
 					}
 				}()
-				err = call(ctx, &faultyStream{2 * waveSize, fault})
+				err = call(ctx, &faultyStream{2 * transfer.WaveSize, fault})
 			}()
 			cancel()
 			wantError(t, err, want)
 		}
 	}
 	wantState(t, s, stateWith(big))
-	all, err := s.scratch.TryGet(scratchLimit)
-	if noError(t, err); all == nil {
-		t.Fatal("scratch memory was not given back")
-	}
-	noError(t, all.Free())
+	wantPinnedBack(t, before)
 	wantError(t, s.Close(), ErrUncommitted)
+}
+
+// wantPinnedBack waits until an idle store has given back its pinned memory.
+func wantPinnedBack(t *testing.T, before int64) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); pinmem.ReadStats().Bytes > before; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d bytes of pinned memory were not given back", pinmem.ReadStats().Bytes-before)
+		}
+	}
 }
 
 func TestStoreLeaksNothing(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
 // A workload takes a store through its whole life, and knows at each moment
@@ -166,7 +166,7 @@ func (c *crasher) cutPower(d *simDisk, allowed []storeState, n int) error {
 		_, errA := after.cache.root(0)
 		if _, errB := after.cache.root(1); errA == nil && errB == nil {
 			damaged, which := after.killed(), c.r.Int64N(2)
-			damaged.flip(which*storefile.SuperblockSpacing+100, 0)
+			damaged.flip(which*format.SuperblockSpacing+100, 0)
 			if err := opensAt(damaged, Options{ReadOnly: true}, allowed); err != nil {
 				return fmt.Errorf("without superblock %c: %w", 'A'+which, err)
 			}
@@ -224,7 +224,7 @@ func (c *crasher) crashEverywhere(w *workload, sabotage func() func(simCall) err
 		calls++
 		err := c.cutPower(w.d, w.allowed, 2)
 		// Open has something to repair only between the steps of a commit.
-		if err == nil && (call.kind == "sync" || call.kind == "write" && call.off < storefile.DataStart) {
+		if err == nil && (call.kind == "sync" || call.kind == "write" && call.off < format.DataStart) {
 			err = cmp.Or(c.cutPowerInOpen(arm(w.d.killed()), w.allowed, 1), c.cutPowerInOpen(arm(w.d.crashed(c.r)), w.allowed, 1))
 		}
 		if err != nil {
@@ -259,9 +259,9 @@ func TestStoreSurvivesPowerLossAtEveryCall(t *testing.T) {
 
 // The test above is worth something only if it needs each of the syncs.
 func TestStoreCrashTestCatchesEachMissingSync(t *testing.T) {
-	const none, index = -1, storefile.DataStart
+	const none, index = -1, format.DataStart
 	for name, after := range map[string]int64{
-		"in Open": none, "after the index": index, "after superblock A": 0, "after superblock B": storefile.SuperblockSpacing,
+		"in Open": none, "after the index": index, "after superblock A": 0, "after superblock B": format.SuperblockSpacing,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -287,18 +287,21 @@ func TestStoreCrashTestCatchesEachMissingSync(t *testing.T) {
 	}
 }
 
-func TestStoreSurvivesPowerLossWhileRepairingAnIndexCopy(t *testing.T) {
+func TestStoreSurvivesPowerLossWhileRepairingACatalogCopy(t *testing.T) {
 	d, want := newSimDisk(4096), stateWith(randomTensor("a", 1, 70_000))
 	s := openSim(t, d, Options{})
 	noError(t, s.Put(t.Context(), want.tensors["a"]))
 	noError(t, s.Commit(t.Context()))
+	old, oldRoot := format1Sim(want)
 	c := &crasher{r: rand.New(rand.NewPCG(1, 0))}
-	for _, off := range s.root.IndexAt {
-		for _, align := range alignments {
-			damaged := d.killed()
-			damaged.align = align
-			damaged.flip(off+40, 3)
-			noError(t, c.cutPowerInOpen(damaged, []storeState{want}, 4))
+	for d, copies := range map[*simDisk][2]int64{d: reachOf(d.snapshot()).pages[0].At, old: oldRoot.Index.At} {
+		for _, off := range copies {
+			for _, align := range alignments {
+				damaged := d.killed()
+				damaged.align = align
+				damaged.flip(off+10, 3)
+				noError(t, c.cutPowerInOpen(damaged, []storeState{want}, 4))
+			}
 		}
 	}
 }

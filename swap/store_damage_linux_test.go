@@ -14,9 +14,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/formattest"
 )
 
 // committedSim returns a store whose second commit holds a, b and c.
@@ -51,7 +52,7 @@ func TestFlippedDataBitNamesTheTensor(t *testing.T) {
 	d, s, want := committedSim(t)
 	b := want.tensors["b"].Data
 	for _, at := range []int{0, chunkSize - 1, chunkSize, len(b) - 1} {
-		off := s.tensors["b"].Chunks[at/chunkSize].Offset + int64(at%chunkSize)
+		off := chunkOffset(t, s, "b", at/chunkSize) + int64(at%chunkSize)
 		d.flip(off, at%8)
 
 		_, err := s.Get(ctx, "b", make([]byte, len(b)))
@@ -85,16 +86,27 @@ func TestFlippedDataBitNamesTheTensor(t *testing.T) {
 }
 
 func TestOneDamagedRootLosesNothing(t *testing.T) {
-	sound, s, want := committedSim(t)
-	for what, r := range map[string]span{
-		"superblock A": {0, storefile.SuperblockSize},
-		"superblock B": {storefile.SuperblockSpacing, storefile.SuperblockSize},
-		"index copy 1": {s.root.IndexAt[0], s.root.IndexSize},
-		"index copy 2": {s.root.IndexAt[1], s.root.IndexSize},
+	current, _, want := committedSim(t)
+	old, root := format1Sim(want)
+	page := reachOf(current.snapshot()).pages[0]
+	for _, test := range []struct {
+		what  string
+		sound *simDisk
+		span
+	}{
+		{"superblock A", current, span{0, format.SuperblockSize}},
+		{"superblock B", current, span{format.SuperblockSpacing, format.SuperblockSize}},
+		{"copy 1 of a catalog page", current, span{page.At[0], int64(page.Length)}},
+		{"copy 2 of a catalog page", current, span{page.At[1], int64(page.Length)}},
+		{"superblock A", old, span{0, format.SuperblockSize}},
+		{"superblock B", old, span{format.SuperblockSpacing, format.SuperblockSize}},
+		{"index copy 1", old, span{root.Index.At[0], root.Index.Size}},
+		{"index copy 2", old, span{root.Index.At[1], root.Index.Size}},
 	} {
+		what, sound, r := test.what, test.sound, test.span
 		t.Run(what, func(t *testing.T) {
 			for off := r.off; off < r.end(); off++ {
-				if n := off - r.off; r.n == storefile.SuperblockSize && n > 80 && n < 504 {
+				if n := off - r.off; r.n == format.SuperblockSize && n > 140 && n < 504 {
 					continue // padding
 				}
 				d := sound.killed()
@@ -117,16 +129,20 @@ func TestOneDamagedRootLosesNothing(t *testing.T) {
 
 // reseal changes a superblock and gives it the right checksum again.
 func reseal(superblock []byte, change func([]byte)) {
-	const end = storefile.SuperblockSize - 4
+	const end = format.SuperblockSize - 4
 	change(superblock)
-	binary.LittleEndian.PutUint32(superblock[end:], storefile.Checksum(superblock[:end]))
+	binary.LittleEndian.PutUint32(superblock[end:], format.Checksum(superblock[:end]))
 }
 
 func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
-	const b = storefile.SuperblockSpacing
-	d, s, _ := committedSim(t)
+	const b = format.SuperblockSpacing
+	d, _, want := committedSim(t)
 	other, _, _ := committedSim(t)
-	sound := d.snapshot().bytes()
+	old, root := format1Sim(want)
+	sound, page := d.snapshot().bytes(), reachOf(d.snapshot()).pages[0].At
+	bothIndexCopies := old.snapshot().bytes()
+	bothIndexCopies[root.Index.At[0]+60]++
+	bothIndexCopies[root.Index.At[1]+60]++
 	changed := func(change func(p []byte)) []byte {
 		p := slices.Clone(sound)
 		change(p)
@@ -141,13 +157,15 @@ func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
 		"zeros":                {make([]byte, 1<<20), ErrNotStore},
 		"noise":                {testenv.Random(1, 200_001), ErrNotStore},
 		"cut in a superblock":  {sound[:100], ErrCorrupt},
-		"cut before the index": {sound[:storefile.DataStart], ErrCorrupt},
-		"cut in the index":     {sound[:min(s.root.IndexAt[0], s.root.IndexAt[1])+50], ErrCorrupt},
+		"cut before the index": {sound[:format.DataStart], ErrCorrupt},
+		"cut in the index":     {old.snapshot().bytes()[:root.Index.At[0]+50], ErrCorrupt},
+		"cut in a page":        {sound[:min(page[0], page[1])+20], ErrCorrupt},
 		"both superblocks":     {changed(func(p []byte) { p[50]++; p[b+50]++ }), ErrCorrupt},
-		"both index copies":    {changed(func(p []byte) { p[s.root.IndexAt[0]+60]++; p[s.root.IndexAt[1]+60]++ }), ErrCorrupt},
+		"both index copies":    {bothIndexCopies, ErrCorrupt},
+		"both page copies":     {changed(func(p []byte) { p[page[0]+20]++; p[page[1]+20]++ }), ErrCorrupt},
 		"two stores":           {changed(func(p []byte) { copy(p, other.snapshot().bytes()[:b]) }), ErrCorrupt},
-		"newer A":              {changed(func(p []byte) { reseal(p, func(p []byte) { p[8] = 2 }) }), ErrNewerFormat},
-		"newer B":              {changed(func(p []byte) { reseal(p[b:], func(p []byte) { p[8] = 2 }) }), ErrNewerFormat},
+		"newer A":              {changed(func(p []byte) { reseal(p, func(p []byte) { p[8] = format.Version + 1 }) }), ErrNewerFormat},
+		"newer B":              {changed(func(p []byte) { reseal(p[b:], func(p []byte) { p[8] = format.Version + 1 }) }), ErrNewerFormat},
 		"unknown feature":      {changed(func(p []byte) { reseal(p, func(p []byte) { p[23] = 0x80 }) }), ErrNewerFormat},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -185,9 +203,14 @@ func TestOpenRefusesOtherPaths(t *testing.T) {
 }
 
 func TestStoreCutInItsDataKeepsTheRest(t *testing.T) {
-	d, s, want := committedSim(t)
+	_, _, want := committedSim(t)
+	// The catalog has to lie before the cut, so the last tensor comes after a gap.
+	d := newSimDisk(4096)
+	s := openSim(t, d, Options{})
+	noError(t, s.Put(t.Context(), randomTensor("gap", 0, 64<<10), want.tensors["a"], want.tensors["b"], want.tensors["c"]))
+	noError(t, errors.Join(s.Delete("gap"), s.Commit(t.Context())))
 	path := newStorePath(t)
-	noError(t, os.WriteFile(path, d.snapshot().bytes()[:s.tensors["c"].Chunks[0].Offset+7], 0o600))
+	noError(t, os.WriteFile(path, d.snapshot().bytes()[:chunkOffset(t, s, "c", 0)+7], 0o600))
 	delete(want.tensors, "c")
 	for _, readOnly := range []bool{true, false} {
 		s := openReal(t, path, Options{ReadOnly: readOnly})
@@ -203,7 +226,7 @@ func TestStoreCutInItsDataKeepsTheRest(t *testing.T) {
 }
 
 func TestLastGenerationStaysReadable(t *testing.T) {
-	d := storeOfIndex(storefile.Index{}.Append(nil, storefile.Superblock{Generation: storefile.MaxGeneration}))
+	d := storeOfIndex(formattest.Index{}.Append(nil, format.Superblock{Generation: format.MaxGeneration}))
 	s := openSim(t, d, Options{})
 	if noError(t, s.SetMetadata("k", "v")); s.Commit(t.Context()) == nil {
 		t.Error("the generation went past its limit")
@@ -285,7 +308,7 @@ func TestPutRefusesWhatDoesNotAgree(t *testing.T) {
 		_, err := s.GetRange(t.Context(), "a", make([]byte, 2), off)
 		wantError(t, err, fs.ErrInvalid)
 	}
-	if s.SetMetadata("\xff", "") == nil || s.SetMetadata("k", string(make([]byte, storefile.MaxMetadataSize))) == nil {
+	if s.SetMetadata("\xff", "") == nil || s.SetMetadata("k", string(make([]byte, format.MaxMetadataSize))) == nil {
 		t.Error("bad metadata was accepted")
 	}
 	wantState(t, s, want)

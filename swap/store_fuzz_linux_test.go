@@ -8,24 +8,24 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/formattest"
 )
 
 // storeOfIndex returns a disk whose superblocks vouch for index, whatever it is.
 func storeOfIndex(index []byte) *simDisk {
 	const room = 64 << 10
-	index = append(slices.Clone(index), make([]byte, max(storefile.EmptyIndexSize-len(index), 0))...)
+	index = append(slices.Clone(index), make([]byte, max(format.EmptyIndexSize-len(index), 0))...)
 	index = index[:min(len(index), room)]
-	root := storefile.Superblock{
-		ID: [16]byte(index), Generation: binary.LittleEndian.Uint64(index[16:]),
-		IndexSize: int64(len(index)), IndexSum: storefile.Checksum(index),
-		IndexAt: [2]int64{1 << 20, 1<<20 + room},
+	root := format.Superblock{
+		Version: 1, ID: [16]byte(index), Generation: binary.LittleEndian.Uint64(index[16:]),
+		Index: format.Index{Size: int64(len(index)), Sum: format.Checksum(index), At: [2]int64{1 << 20, 1<<20 + room}},
 	}
 	var m image
-	p := make([]byte, storefile.SuperblockSize)
+	p := make([]byte, format.SuperblockSize)
 	root.Encode(p)
-	for i, off := range root.IndexAt {
-		m.write(p, int64(i)*storefile.SuperblockSpacing)
+	for i, off := range root.Index.At {
+		m.write(p, int64(i)*format.SuperblockSpacing)
 		m.write(index, off)
 	}
 	m.resize(1<<20 + 2*room)
@@ -69,38 +69,44 @@ func useIfItOpens(t *testing.T, d *simDisk, align uint8) {
 }
 
 func FuzzOpenWithIndex(f *testing.F) {
-	d, s, _ := committedSim(f)
-	f.Add(d.snapshot().bytes()[s.root.IndexAt[0]:][:s.root.IndexSize], uint8(0))
-	zeros := storefile.Chunk{Offset: 512 << 10, Sum: storefile.Checksum(make([]byte, 8))}
-	next := storefile.Chunk{Offset: zeros.Offset + storefile.Unit, Sum: zeros.Sum}
-	for i, chunks := range [][]storefile.Chunk{{zeros, next}, {next, zeros}, {zeros, zeros}, {{}, {Offset: storefile.MaxOffset}}, {zeros, {Offset: 1 << 20}}} {
-		index := storefile.Index{Metadata: map[string]string{"k": "v"}, Tensors: []*storefile.Tensor{
+	_, _, want := committedSim(f)
+	d, root := format1Sim(want)
+	f.Add(d.snapshot().bytes()[root.Index.At[0]:][:root.Index.Size], uint8(0))
+	zeros := formattest.Chunk{Offset: 512 << 10, Sum: format.Checksum(make([]byte, 8))}
+	next := formattest.Chunk{Offset: zeros.Offset + format.Unit, Sum: zeros.Sum}
+	for i, chunks := range [][]formattest.Chunk{{zeros, next}, {next, zeros}, {zeros, zeros}, {{}, {Offset: format.MaxOffset}}, {zeros, {Offset: 1 << 20}}} {
+		index := formattest.Index{Metadata: map[string]string{"k": "v"}, Tensors: []formattest.Tensor{
 			{Name: "a", DType: "F64", Chunks: chunks[:1]}, {Name: "b", DType: "F32", Shape: []int64{2}, Chunks: chunks[1:]},
 		}}
-		f.Add(index.Append(nil, storefile.Superblock{Generation: 1}), uint8(i+1))
+		f.Add(index.Append(nil, format.Superblock{Generation: 1}), uint8(i+1))
 	}
 	f.Fuzz(func(t *testing.T, index []byte, align uint8) { useIfItOpens(t, storeOfIndex(index), align) })
 }
 
 func FuzzOpenWithSuperblocks(f *testing.F) {
-	const fields = 80 // the rest is padding
-	d, _, _ := committedSim(f)
-	sound := d.snapshot()
-	f.Add(sound[0][:fields], sound[0][:fields], uint8(0))
-	f.Add(sound[0][:48], sound[0][:fields], uint8(1))
-	f.Add([]byte{}, sound[0][:fields], uint8(2))
-	f.Fuzz(func(t *testing.T, a, b []byte, align uint8) {
-		m := slices.Clone(sound)
+	const fields = 136 // the rest is padding
+	current, _, want := committedSim(f)
+	old, _ := format1Sim(want)
+	for i, d := range []*simDisk{current, old} {
+		root := d.snapshot()[0]
+		f.Add(root[:fields], root[:fields], uint8(0), i == 1)
+		f.Add(root[:48], root[:fields], uint8(1), i == 1)
+		f.Add([]byte{}, root[:fields], uint8(2), i == 1)
+	}
+	f.Fuzz(func(t *testing.T, a, b []byte, align uint8, format1 bool) {
+		d := current
+		if format1 {
+			d = old
+		}
+		m := d.snapshot()
+		id := m[0][24:40] // it differs from run to run
 		for i, given := range [][]byte{a, b} {
-			p := make([]byte, storefile.SuperblockSize)
+			p := make([]byte, format.SuperblockSize)
 			reseal(p, func(p []byte) {
 				copy(p, given)
-				copy(p[24:40], sound[0][24:]) // the id differs from run to run
-				if len(given) >= fields {
-					copy(p[72:76], sound[0][72:]) // and with it the index's checksum
-				}
+				copy(p[24:40], id)
 			})
-			m.write(p, int64(i)*storefile.SuperblockSpacing)
+			m.write(p, int64(i)*format.SuperblockSpacing)
 		}
 		useIfItOpens(t, d.holding(m), align)
 	})

@@ -11,8 +11,13 @@ import (
 	"testing"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
-	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
+
+const chunkSize = format.ChunkSize
 
 // A failer is a *testing.T or a *rapid.T.
 type failer interface {
@@ -50,11 +55,37 @@ func openReal(tb testing.TB, path string, opts Options) *Store {
 	return s
 }
 
+// openDisk is Open for a simulated disk.
+func openDisk(d *simDisk, opts Options) (*Store, error) {
+	vol, err := volume.New(d.open(), opts.forVolume())
+	if err != nil {
+		return nil, err
+	}
+	c, err := catalog.Open(vol)
+	if err != nil {
+		return nil, err
+	}
+	return newStore(&file{Volume: vol, path: "sim"}, c, false), nil
+}
+
+// openSimView is OpenSnapshot for a simulated disk.
+func openSimView(d *simDisk, name string) (*Store, error) {
+	vol, err := volume.New(d.open(), volume.Options{ReadOnly: true, BesideWriter: true})
+	if err != nil {
+		return nil, err
+	}
+	c, err := catalog.OpenView(vol, name)
+	if err != nil {
+		return nil, err
+	}
+	return lean(newStore(&file{Volume: vol, path: "sim"}, c, true), nil)
+}
+
 // openSim opens a store on d. When the test ends it closes the store, and
 // fails the test if d was misused.
 func openSim(tb testing.TB, d *simDisk, opts Options) *Store {
 	tb.Helper()
-	s, err := openDisk(d, "sim", opts)
+	s, err := openDisk(d, opts)
 	noError(tb, err)
 	tb.Cleanup(func() {
 		_ = s.Close()
@@ -70,12 +101,31 @@ const leanScratch = 512 << 10
 
 // openLean opens a store with little scratch memory, for tests that open
 // thousands: mapping the usual amount would take most of their time.
-func openLean(d *simDisk, opts Options) (*Store, error) {
-	s, err := openDisk(d, "sim", opts)
+func openLean(d *simDisk, opts Options) (*Store, error) { return lean(openDisk(d, opts)) }
+
+func lean(s *Store, err error) (*Store, error) {
 	if err == nil {
-		s.scratch = pinmem.NewPool(leanScratch)
+		s.transfers = transfer.New(s.file.Volume, nil, leanScratch)
 	}
 	return s, err
+}
+
+// chunkOffset returns where chunk i of a tensor lies in the file.
+func chunkOffset(t failer, s *Store, name string, i int) int64 {
+	t.Helper()
+	hold, err := s.catalog.Working.Read([]string{name})
+	noError(t, err)
+	defer hold.Release()
+	start := int64(i) * chunkSize
+	return slices.Collect(format.Between(hold.Tensor(0).Runs, start, start+1))[0].Offset
+}
+
+// fileLength asks the disk, and not the store.
+func fileLength(s *Store) (int64, error) { return s.file.Length() }
+
+func cloneInfo(i Info) Info {
+	i.Shape = slices.Clone(i.Shape)
+	return i
 }
 
 // A storeState is all that a store holds.

@@ -136,7 +136,7 @@ func (m *storeModel) put(t *rapid.T) {
 		if form == "PutZeros" {
 			clear(v.Data)
 		}
-		g := Tensor{Info: v.clone(), Data: drawMemory(t, n)}
+		g := Tensor{Info: cloneInfo(v.Info), Data: drawMemory(t, n)}
 		if copy(g.Data, v.Data); rapid.Bool().Draw(t, "on device") {
 			g.Data, g.Device = nil, &testenv.Device{Data: g.Data}
 		}
@@ -296,7 +296,7 @@ func (m *storeModel) check(t *rapid.T) {
 	if stats.Tensors != len(m.current.tensors) || stats.TensorBytes != total || stats.Uncommitted != (m.changed && !m.opts.Temporary) {
 		t.Fatalf("got %+v, want %d tensors of %d bytes, changed: %t", stats, len(m.current.tensors), total, m.changed)
 	}
-	if size, err := m.s.disk.Size(); err != nil || m.opts.MaxSize > 0 && size > m.opts.MaxSize {
+	if size, err := fileLength(m.s); err != nil || m.opts.MaxSize > 0 && size > m.opts.MaxSize {
 		t.Fatalf("the file has %d bytes under a cap of %d: %v", size, m.opts.MaxSize, err)
 	}
 	if names := slices.Collect(m.s.Names()); !slices.IsSorted(names) {

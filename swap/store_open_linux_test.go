@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
 
 // A commit to the file that had the name when Open began to wait would be lost.
@@ -21,7 +22,7 @@ func TestOpenTakesTheFileThatHasTheNameOnceItIsUnlocked(t *testing.T) {
 	ctx, path, next, a := t.Context(), newStorePath(t), newStorePath(t), randomTensor("a", 1, 100)
 	noError(t, openReal(t, next, Options{}).Close())
 	holder, replaced := openReal(t, path, Options{}), make(chan error, 1)
-	time.AfterFunc(lockPatience/10, func() { replaced <- errors.Join(os.Rename(next, path), holder.Close()) })
+	time.AfterFunc(volume.LockTimeout/10, func() { replaced <- errors.Join(os.Rename(next, path), holder.Close()) })
 	s := openReal(t, path, Options{})
 	noError(t, errors.Join(<-replaced, s.Put(ctx, a), s.Commit(ctx), s.Close()))
 	wantState(t, openReal(t, path, Options{}), stateWith(a))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/extent"
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
 
 const sectorSize = 512
@@ -61,32 +64,90 @@ func (m image) ReadAt(p []byte, off int64) (n int, err error) {
 }
 
 // root decodes superblock i.
-func (m image) root(i int) (storefile.Superblock, error) {
-	p := make([]byte, storefile.SuperblockSize)
-	n, _ := m.ReadAt(p, int64(i)*storefile.SuperblockSpacing)
-	return storefile.DecodeSuperblock(p[:n])
+func (m image) root(i int) (format.Superblock, error) {
+	p := make([]byte, format.SuperblockSize)
+	n, _ := m.ReadAt(p, int64(i)*format.SuperblockSpacing)
+	return format.DecodeSuperblock(p[:n])
 }
 
-// committedSpans returns all that a valid superblock leads to.
-func (m image) committedSpans() (spans []span) {
+// A span is a range of an image.
+type span struct{ off, n int64 }
+
+func (r span) end() int64 { return r.off + r.n }
+
+// A reach is what some superblocks lead to, as a reader of docs/format.md finds it.
+type reach struct {
+	image image
+	pages []format.Pointer
+	spans []span
+}
+
+// reachOf follows each valid superblock of m.
+func reachOf(m image) *reach {
+	r := &reach{image: m}
+	var last format.Superblock
 	for i := range 2 {
 		root, err := m.root(i)
-		if err != nil || root.Generation == 0 {
+		if err != nil || root.Generation == 0 || root == last {
 			continue
 		}
-		for _, off := range root.IndexAt {
-			spans = append(spans, span{off, root.IndexSize})
-			index, _ := storefile.ReadIndex(m, off, root)
-			for _, t := range index.Tensors {
-				for i, c := range t.Chunks {
-					if c.Offset != 0 {
-						spans = append(spans, span{c.Offset, min(chunkSize, t.Size-int64(i)*chunkSize)})
-					}
-				}
-			}
+		last = root
+		for i := 0; i < 2 && root.Version == 1; i++ {
+			r.spans = append(r.spans, span{root.Index.At[i], root.Index.Size})
+			_ = format.ReadIndex(m, root.Index.At[i], root, r.record)
+		}
+		r.catalog(root.Catalog)
+		list, _ := format.DecodeSnapshots(r.contents(root.Snapshots), root.Commit)
+		for _, snapshot := range list {
+			r.catalog(snapshot.Catalog)
 		}
 	}
-	return spans
+	return r
+}
+
+func (r *reach) record(record format.Record) error {
+	for _, run := range record.Runs {
+		r.spans = append(r.spans, span{run.Offset, run.Length})
+	}
+	return nil
+}
+
+// page returns a sound copy of a page that was not seen before, or nil.
+func (r *reach) page(ptr format.Pointer) (page []byte) {
+	if ptr == (format.Pointer{}) || slices.Contains(r.pages, ptr) {
+		return nil
+	}
+	r.pages = append(r.pages, ptr)
+	for _, off := range ptr.At {
+		p := make([]byte, ptr.Length)
+		if _, _ = r.image.ReadAt(p, off); format.Checksum(p) == ptr.Sum {
+			page = p
+		}
+		r.spans = append(r.spans, span{off, int64(ptr.Length)})
+	}
+	return page
+}
+
+func (r *reach) contents(ptr format.Pointer) (p []byte) {
+	if ptr.Kind != format.List {
+		return r.page(ptr)
+	}
+	children, _ := ptr.Children(r.page(ptr))
+	for _, child := range children {
+		p = append(p, r.contents(child)...)
+	}
+	return p
+}
+
+func (r *reach) catalog(ptr format.Pointer) {
+	if ptr.Kind != format.Directory {
+		_ = format.DecodeLeaf(r.contents(ptr), r.record)
+		return
+	}
+	children, _ := ptr.Children(r.page(ptr))
+	for _, child := range children {
+		r.catalog(child)
+	}
 }
 
 // A simCall is one call to a simDisk.
@@ -118,6 +179,7 @@ type simDisk struct {
 	protected      []span // nil when it has to be worked out again
 	syncFailed     bool
 	misuses        []error
+	locks          map[simLock]sysio.Lock
 }
 
 // A simChange is a write, or without data a new length.
@@ -218,7 +280,7 @@ func (d *simDisk) enter(c simCall) (err error) {
 
 func (d *simDisk) guard(c simCall) {
 	if d.protected == nil {
-		d.protected = append(append([]span{}, d.cache.committedSpans()...), d.durable.committedSpans()...)
+		d.protected = append(append([]span{}, reachOf(d.cache).spans...), reachOf(d.durable).spans...)
 	}
 	if i := slices.IndexFunc(d.protected, func(r span) bool { return r.off < c.off+c.n && c.off < r.end() }); i >= 0 {
 		d.misuses = append(d.misuses, fmt.Errorf("%v touches the committed bytes %v", c, d.protected[i]))
@@ -252,7 +314,7 @@ func (d *simDisk) WriteAt(p []byte, off int64) (int, error) {
 	d.cache.resize(max(d.cache.size(), off+c.n))
 	copy(d.cache[off/sectorSize:], data)
 	d.unsynced = append(d.unsynced, simChange{off, data})
-	if off < storefile.DataStart {
+	if off < format.DataStart {
 		d.protected = nil
 	}
 	return n, err
@@ -262,18 +324,18 @@ type lateTransfer func() (int, error)
 
 func (t lateTransfer) Wait() (int, error) { return t() }
 
-func (d *simDisk) submit(ctx context.Context, write bool, transfers []transfer) []waiter {
+func (d *simDisk) Submit(ctx context.Context, write bool, transfers []volume.Request) []volume.Waiter {
 	move := d.ReadAt
 	if write {
 		move = d.WriteAt
 	}
-	waiters := make([]waiter, len(transfers))
+	waiters := make([]volume.Waiter, len(transfers))
 	for i, t := range transfers {
 		waiters[i] = lateTransfer(sync.OnceValues(func() (int, error) {
 			if err := ctx.Err(); err != nil {
 				return 0, err
 			}
-			return move(t.p, t.off)
+			return move(t.Memory, t.Offset)
 		}))
 	}
 	return waiters
@@ -293,10 +355,10 @@ func (d *simDisk) Sync() error {
 	return nil
 }
 
-func (d *simDisk) Size() (int64, error) {
+func (d *simDisk) Stat() (size int64, unlinked bool, _ error) {
 	err := d.enter(simCall{kind: "size"})
 	defer d.mu.Unlock()
-	return d.cache.size(), err
+	return d.cache.size(), false, err
 }
 
 func (d *simDisk) Allocate(off, n int64) error {
@@ -334,4 +396,40 @@ func (d *simDisk) resize(size int64) error {
 
 func (d *simDisk) Mode() aio.Mode { return aio.Mode{Direct: true, Alignment: int(d.align)} }
 
-func (d *simDisk) Close() error { return nil }
+// A simFile is one open of a simDisk, with locks of its own.
+type simFile struct{ *simDisk }
+
+type simLock struct {
+	holder *simFile
+	off    int64
+}
+
+func (d *simDisk) open() *simFile { return &simFile{d} }
+
+func (f *simFile) LockByte(off int64, lock sysio.Lock) (bool, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if lock == sysio.Unlocked {
+		delete(f.locks, simLock{f, off})
+		return true, nil
+	}
+	for other, held := range f.locks {
+		if other.holder != f && other.off == off && max(held, lock) == sysio.Exclusive {
+			return false, nil
+		}
+	}
+	if f.locks == nil {
+		f.locks = make(map[simLock]sysio.Lock)
+	}
+	f.locks[simLock{f, off}] = lock
+	return true, nil
+}
+
+func (f *simFile) Unlock() error { return nil }
+
+func (f *simFile) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.locks, func(l simLock, _ sysio.Lock) bool { return l.holder == f })
+	return nil
+}

@@ -149,7 +149,7 @@ func withHoles(t *testing.T, s *Store) storeState {
 
 func wantCompact(t *testing.T, s *Store) {
 	t.Helper()
-	size, err := s.disk.Size()
+	size, err := fileLength(s)
 	noError(t, err)
 	if stats := s.Stats(); size != stats.FileSize || size > stats.TensorBytes+512<<10 {
 		t.Errorf("the file has %d bytes: %+v", size, stats)
@@ -206,7 +206,7 @@ func TestCompactLeavesDamageWhereItIs(t *testing.T) {
 	d := newSimDisk(4096)
 	s := openSim(t, d, Options{})
 	want := withHoles(t, s)
-	d.flip(s.tensors["39"].Chunks[1].Offset, 0)
+	d.flip(chunkOffset(t, s, "39", 1), 0)
 	noError(t, s.Compact(t.Context(), nil))
 	if e, ok := errors.AsType[*Error](s.Check(t.Context(), nil)); !ok || e.Name != "39" {
 		t.Fatalf("the damage got a fresh checksum: %v", e)

@@ -120,7 +120,7 @@ func (w *training) sweep(workers int) {
 			}
 			mix(mem[:len(g.Update)], mem[len(g.Update):])
 		}
-	case w.s.incomplete:
+	case w.spoiled():
 		if err := w.s.Commit(ctx); !errors.Is(err, ErrIncompleteSweep) {
 			w.wrong = cmp.Or(w.wrong, errors.Join(errors.New("half a sweep was not refused"), err))
 		}
@@ -128,6 +128,14 @@ func (w *training) sweep(workers int) {
 		w.current = w.allowed[0].kept()
 	}
 	w.audit()
+}
+
+// spoiled reports whether a sweep has left a tensor half updated. It reads nothing.
+func (w *training) spoiled() bool {
+	return slices.ContainsFunc(trainedGroups, func(g Group) bool {
+		_, err := w.s.GetRange(context.Background(), g.Update[0], nil, 0)
+		return errors.Is(err, ErrIncompleteSweep)
+	})
 }
 
 // audit checks the open store's bytes and its use of space.
@@ -138,7 +146,7 @@ func (w *training) audit() {
 	w.auditing.Store(true)
 	defer w.auditing.Store(false)
 	// A commit that broke the store may have torn a superblock.
-	if w.verify(); w.s.intact() == nil {
+	if w.verify(); w.s.file.Broken() == nil {
 		w.wrong = cmp.Or(w.wrong, w.s.Check(context.Background(), nil))
 	}
 }

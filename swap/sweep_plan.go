@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
 const (
@@ -20,22 +22,24 @@ const (
 
 // A sweepPlan says how groups are cut into tiles, and holds their tensors.
 type sweepPlan struct {
-	store      *Store
+	store *Store
+	old   *catalog.Hold
+	claim *catalog.Sweep // nil if the sweep only reads
+
 	groups     []plannedGroup
-	updates    bool
 	bufferSize int64
-	buffers    int
+	buffers    int64
 }
 
 type plannedGroup struct {
-	members  []member
-	updated  int // the first so many members
+	members  []member // in the order Update, Read, Write
 	elements int64
 	step     int64 // tiles begin at multiples of this, where every member has a chunk border
 }
 
 type member struct {
-	old, next *entry // next is nil for a tensor that is only read
+	role      catalog.Role
+	old, next int // its places among the old values and, unless it is only read, the new ones
 	bits      int64
 }
 
@@ -77,101 +81,89 @@ func (p *sweepPlan) loads() iter.Seq[[]tile] {
 	}
 }
 
-// beginSweep checks all that can be known beforehand, and takes the tensors.
-// Unless it fails, endSweep must follow.
-func (s *Store) beginSweep(ctx context.Context, groups []Group, budget int64, workers int) (*sweepPlan, error) {
-	p := &sweepPlan{store: s}
-	names, updated := []string{}, make(map[string]bool)
-	for _, g := range groups {
-		p.updates = p.updates || len(g.Update) > 0
-		for i, name := range slices.Concat(g.Update, g.Read) {
-			was, seen := updated[name]
-			if updated[name] = i < len(g.Update); seen && (was || updated[name]) {
-				return nil, tensorError{name, errors.New("a tensor that is updated can be named only once")}
-			}
-			names = append(names, name)
-		}
-	}
-	if err := s.awaitPutsOf(ctx, names); err != nil {
-		return nil, err
-	}
-	return p, s.begin(func() error {
-		if err := s.maySweep(p.updates); err != nil {
-			return err
-		}
-		for i, g := range groups {
-			if err := p.addGroup(i, g); err != nil {
-				return err
-			}
-		}
-		if err := p.size(budget, workers); err != nil {
-			return err
-		}
-		if err := p.makeRoom(); err != nil {
-			return err
-		}
-		for m := range p.members() {
-			if s.pin([]*entry{m.old}); m.next != nil {
-				m.next.refs, m.old.unusable = 1, errSweeping
-			}
-		}
-		s.sweeping = s.sweeping || p.updates
-		return nil
-	})
+// sweptNames is the members of all groups, one after another.
+type sweptNames struct {
+	names  []string
+	roles  []catalog.Role
+	groups []plannedGroup
+	// replaced counts the tensors that get a new value.
+	replaced int
 }
 
-func (s *Store) maySweep(updates bool) error {
-	switch {
-	case !updates:
-		return s.usable()
-	case s.sweeping:
-		return errSweeping
-	case s.incomplete:
-		return ErrIncompleteSweep
-	}
-	return s.writable()
-}
-
-func (p *sweepPlan) members() iter.Seq[member] {
-	return func(yield func(member) bool) {
-		for _, g := range p.groups {
-			for _, m := range g.members {
-				if !yield(m) {
-					return
+func namesOf(groups []Group) (*sweptNames, error) {
+	n, seen := &sweptNames{groups: make([]plannedGroup, len(groups))}, make(map[string]catalog.Role)
+	for i, g := range groups {
+		for _, list := range []struct {
+			role  catalog.Role
+			names []string
+		}{{catalog.Update, g.Update}, {catalog.Read, g.Read}, {catalog.Write, g.Write}} {
+			for _, name := range list.names {
+				if was, ok := seen[name]; ok && (was != catalog.Read || list.role != catalog.Read) {
+					return nil, tensor.Failed(name, errors.New("a tensor that is updated or written can be named only once"))
+				}
+				n.groups[i].members = append(n.groups[i].members, member{role: list.role, old: len(n.names), next: n.replaced})
+				n.names, n.roles, seen[name] = append(n.names, name), append(n.roles, list.role), list.role
+				if list.role != catalog.Read {
+					n.replaced++
 				}
 			}
 		}
 	}
+	return n, nil
 }
 
-func (p *sweepPlan) addGroup(index int, g Group) error {
-	planned := plannedGroup{updated: len(g.Update)}
-	for i, name := range slices.Concat(g.Update, g.Read) {
-		e := p.store.tensors[name]
-		if e == nil {
-			return tensorError{name, errNoTensor}
-		} else if e.unusable != nil {
-			return tensorError{name, e.unusable}
-		}
-		m := member{old: e, bits: int64(DType(e.DType).Bits())}
-		if i < planned.updated {
-			m.next = newEntry(e.info(), e.Size)
-		}
+// planSweep checks all that can be known beforehand, and takes the tensors and
+// the space for their new values. Unless it fails, end must follow.
+func (s *Store) planSweep(ctx context.Context, n *sweptNames, budget int64, workers int) (p *sweepPlan, err error) {
+	if err := s.async.awaitPutsOf(ctx, n.names); err != nil {
+		return nil, err
+	}
+	p = &sweepPlan{store: s, groups: n.groups}
+	if n.replaced == 0 {
+		p.old, err = s.catalog.Working.Read(n.names)
+	} else if p.claim, err = s.catalog.Working.Claim(ctx, n.names, n.roles); err == nil {
+		p.old = p.claim.Old
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i := 0; i < len(p.groups) && err == nil; i++ {
+		err = p.measure(i)
+	}
+	if err == nil {
+		err = p.divide(budget, workers)
+	}
+	if err == nil && p.claim != nil {
+		err = p.claim.Place(ctx)
+	}
+	if err != nil {
+		p.end(false, nil)
+		return nil, err
+	}
+	return p, nil
+}
+
+// measure fills in the sizes of a group.
+func (p *sweepPlan) measure(index int) error {
+	g := &p.groups[index]
+	for i := range g.members {
+		m, e := &g.members[i], p.old.Entries[g.members[i].old]
+		m.bits = int64(DType(e.DType).Bits())
 		elements := e.Size * 8 / m.bits
-		if i > 0 && elements != planned.elements {
-			return tensorError{name, fmt.Errorf("it has %d elements, but %.200q of group %d has %d", elements, planned.members[0].old.Name, index, planned.elements)}
+		if i > 0 && elements != g.elements {
+			first := p.old.Entries[g.members[0].old]
+			return tensor.Failed(e.Name, fmt.Errorf("it has %d elements, but %.200q of group %d has %d", elements, first.Name, index, g.elements))
 		}
 		// Only the power of two in bits helps to reach a chunk border.
-		planned.elements, planned.step = elements, max(planned.step, chunkSize*8/(m.bits&-m.bits))
-		planned.members = append(planned.members, m)
+		g.elements, g.step = elements, max(g.step, format.ChunkSize*8/(m.bits&-m.bits))
 	}
-	p.groups = append(p.groups, planned)
 	return nil
 }
 
-// size divides the budget into buffers.
-func (p *sweepPlan) size(budget int64, workers int) error {
-	least, total := p.store.space.unit, int64(0)
+// divide divides the budget into buffers.
+func (p *sweepPlan) divide(budget int64, workers int) error {
+	block := p.store.file.Block()
+	least, total := block, int64(0)
 	for i, g := range p.groups {
 		smallest := p.memory(g, min(g.step, g.elements))
 		if smallest > budget {
@@ -180,85 +172,26 @@ func (p *sweepPlan) size(budget int64, workers int) error {
 		least, total = max(least, smallest), total+p.memory(g, g.elements)
 	}
 	share := min(budget, total) / int64(workers+spareBuffers)
-	p.bufferSize = max(extent.RoundDown(min(share, maxSweepBuffer), p.store.space.unit), least)
+	p.bufferSize = max(extent.RoundDown(min(share, maxSweepBuffer), block), least)
 	useful := max(maxReadAhead/p.bufferSize, int64(workers+spareBuffers))
-	p.buffers = int(max(min(budget/p.bufferSize, useful), 1))
+	p.buffers = max(min(budget/p.bufferSize, useful), 1)
 	return nil
 }
 
-// makeRoom grows the file by what the sweep takes beyond what it frees, so
-// that a lack of space shows before anything is changed.
-func (p *sweepPlan) makeRoom() error {
-	sp := &p.store.space
-	var all, whole int64 // whole counts full chunks, which do not fit in small holes
-	for m := range p.members() {
-		if m.next == nil {
-			continue
-		}
-		all, whole = all+p.store.padded(m.old.Size), whole+extent.RoundDown(m.old.Size, chunkSize)
-		if m.old.refs == 1 {
-			for _, r := range runs(m.old.Chunks, m.old.Size, sp.unit) {
-				all, whole = all-p.store.padded(r.n), whole-extent.RoundDown(r.n, chunkSize)
+// end switches to the new values. After a failure it keeps the old ones, and
+// marks those of the spoiled groups.
+func (p *sweepPlan) end(complete bool, spoiledGroups map[int]bool) {
+	if p.claim == nil {
+		p.old.Release()
+		return
+	}
+	spoiled := make(map[int]bool)
+	for i := range spoiledGroups {
+		for _, m := range p.groups[i].members {
+			if m.role != catalog.Read {
+				spoiled[m.next] = true
 			}
 		}
 	}
-	for _, n := range sp.free.All() {
-		if whole <= 0 {
-			break
-		}
-		whole -= extent.RoundDown(n, chunkSize)
-	}
-	return sp.ensure(max(all, sp.free.Total()+whole))
-}
-
-// placeTiles finds room for the new chunks of tiles. It first frees the old
-// ones that only the current set and the sweep refer to.
-func (s *Store) placeTiles(p *sweepPlan, tiles []tile) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.intact(); err != nil {
-		return err
-	}
-	for _, placing := range []bool{false, true} {
-		for _, t := range tiles {
-			g := p.groups[t.group]
-			for _, m := range g.members[:g.updated] {
-				off, n := m.bytes(t.offset), m.bytes(t.len)
-				if !placing && m.old.refs == 2 {
-					s.space.releaseChunks(m.old.chunksAt(off, n), n)
-				} else if placing {
-					if err := s.space.place(m.next.chunksAt(off, n), n); err != nil {
-						return tensorError{m.old.Name, err}
-					}
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// endSweep switches to the new values, or marks the old ones as spoiled.
-func (s *Store) endSweep(p *sweepPlan, complete bool) {
-	defer s.end()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for m := range p.members() {
-		switch {
-		case m.next == nil:
-		case complete:
-			m.old.unusable = nil
-			s.set(m.old.Name, m.next)
-		default:
-			m.old.unusable = ErrIncompleteSweep
-			if !m.old.scratch {
-				s.changes++
-			}
-		}
-		if s.unpin([]*entry{m.old}); m.next != nil {
-			s.unref(m.next)
-		}
-	}
-	if p.updates {
-		s.sweeping, s.incomplete = false, !complete
-	}
+	p.claim.End(complete, func(i int) bool { return spoiled[i] })
 }

@@ -1,6 +1,7 @@
 package swap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 )
 
 // A DType is the type of a tensor's elements, under its safetensors name.
@@ -80,9 +83,12 @@ func (i Info) check() (int64, error) {
 	return tensor.Size(string(i.DType), i.Shape)
 }
 
-func (i Info) clone() Info {
-	i.Shape = slices.Clone(i.Shape)
-	return i
+func infoOfEntry(e *catalog.Entry) Info {
+	return Info{Name: e.Name, DType: DType(e.DType), Shape: slices.Clone(e.Shape), Scratch: e.Scratch}
+}
+
+func entryOfInfo(i Info, size int64) *catalog.Entry {
+	return &catalog.Entry{Name: i.Name, DType: string(i.DType), Shape: slices.Clone(i.Shape), Size: size, Scratch: i.Scratch}
 }
 
 // A Tensor is a description with the memory that holds its bytes: Data, or
@@ -128,6 +134,38 @@ func (t Tensor) checkRoom(size int64) error {
 		err = fmt.Errorf("%w: it takes %d bytes, and there is room for %d", io.ErrShortBuffer, size, have)
 	}
 	return err
+}
+
+// leasesOf keeps the pinned memory of tensors from being freed until Release.
+func leasesOf(tensors []Tensor) *pinned.Leases {
+	leases := new(pinned.Leases)
+	for i := range tensors {
+		leases.Add(tensors[i].Data)
+	}
+	return leases
+}
+
+// checkApart refuses tensors that would be read over each other. The memory of
+// each must have room for its size. One tensor may be read to one place twice.
+func checkApart(tensors []Tensor, size func(i int) int64) error {
+	type target struct {
+		start, end uintptr
+		tensor     int
+	}
+	targets := make([]target, 0, len(tensors))
+	for i := range tensors {
+		if start, n := pinned.Addr(tensors[i].Data), size(i); tensors[i].Device == nil && n > 0 {
+			targets = append(targets, target{start, start + uintptr(n), i})
+		}
+	}
+	slices.SortFunc(targets, func(a, b target) int { return cmp.Compare(a.start, b.start) })
+	for i := 1; i < len(targets); i++ {
+		a, b := targets[i-1], targets[i]
+		if first, second := tensors[a.tensor].Name, tensors[b.tensor].Name; b.start < a.end && (first != second || a.start != b.start) {
+			return tensor.Failed(second, fmt.Errorf("its memory overlaps that of %.200q: %w", first, fs.ErrInvalid))
+		}
+	}
+	return nil
 }
 
 // checkRange returns why n bytes at off are not a part of a tensor of that size.

@@ -9,7 +9,11 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // minCharge is the least that a tensor counts against a write-behind budget,
@@ -23,19 +27,18 @@ const minCharge = 16 << 10
 // A tensor that it was given is ordered like one of Store.PutAsync: later
 // calls that use the name, and Commit, wait for it.
 type WriteBehind struct {
-	store   *Store
-	ctx     context.Context
-	pool    budgetPool
-	writing chan struct{} // bounds the puts that run at once
+	store  *Store
+	ctx    context.Context // of the puts
+	waits  context.Context // also ends at Close; its cause says why nothing more is taken
+	stop   context.CancelCauseFunc
+	budget *transfer.Budget    // nil if it never worked
+	turns  *semaphore.Weighted // bounds the puts that write at once
 
 	mu      sync.Mutex
-	changed sync.Cond // used fell, or a reason to stop waiting arose
-	stop    func() bool
-	err     error // why it takes nothing
-	running int   // puts
-	used    int64
-	lent    map[*byte]allocation  // by first byte
-	puts    map[*Pending]struct{} // running, or failed since the last Flush
+	closed  bool
+	lent    map[*byte]allocation // by first byte
+	running map[*Pending]struct{}
+	failed  map[*Pending]struct{} // since the last Flush
 }
 
 // An allocation is memory from Alloc that the caller still has.
@@ -49,18 +52,21 @@ type allocation struct {
 // waits and unfinished puts fail.
 func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 	w := &WriteBehind{
-		store: s, ctx: ctx, writing: make(chan struct{}, maxAsync),
-		lent: make(map[*byte]allocation), puts: make(map[*Pending]struct{}),
+		store: s, ctx: ctx, turns: semaphore.NewWeighted(maxAsync),
+		lent: make(map[*byte]allocation), running: make(map[*Pending]struct{}), failed: make(map[*Pending]struct{}),
 	}
-	w.changed.L = &w.mu
-	if budget, w.err = checkBudget(budget); w.err == nil {
-		w.pool = s.pools.writeBehind.take(budget, 0)
+	budget, err := checkBudget(budget)
+	if err == nil {
+		err = s.begin(ctx, reading)
 	}
-	w.stop = context.AfterFunc(ctx, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.changed.Broadcast()
-	})
+	if err != nil {
+		w.waits, w.stop = context.WithCancelCause(context.Background())
+		w.stop(err)
+		return w
+	}
+	defer s.end()
+	w.waits, w.stop = context.WithCancelCause(ctx)
+	w.budget = s.transfers.Budget(transfer.ForWriteBehind, budget, 0)
 	return w
 }
 
@@ -71,39 +77,53 @@ func (s *Store) WriteBehind(ctx context.Context, budget int64) *WriteBehind {
 func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 	defer func() {
 		if err != nil {
-			t, err = Tensor{}, w.wrap(tensorError{info.Name, err})
+			t, err = Tensor{}, w.wrap(tensor.Failed(info.Name, err))
 		}
 	}()
 	size, err := info.check()
 	if err != nil || size == 0 {
 		return Tensor{Info: info}, err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	if err := w.usable(); err != nil {
 		return t, err
 	}
 	padded := w.store.padded(size)
-	if padded > w.pool.budget {
-		return t, fmt.Errorf("%w: it takes %d bytes, and the budget is %d", ErrBudget, padded, w.pool.budget)
+	if padded > w.budget.Limit() {
+		return t, fmt.Errorf("%w: it takes %d bytes, and the budget is %d", ErrBudget, padded, w.budget.Limit())
 	}
 	if err := w.charge(padded); err != nil {
 		return t, err
 	}
-	var buffer *pinmem.Buffer
-	for buffer == nil && err == nil {
-		if buffer, err = w.pool.alloc(padded, w.running > 0); buffer == nil && err == nil {
-			w.changed.Wait()
-			err = w.usable()
+	for {
+		data, blocker, err := w.lend(size, padded)
+		if err != nil {
+			w.refund(padded)
+			return t, err
+		} else if data != nil {
+			return Tensor{Info: info, Data: data}, nil
 		}
+		_ = awaitAll(w.waits, []*Pending{blocker}) // lend reports the end of the context
 	}
-	if err != nil {
-		w.refund(padded)
-		return t, err
+}
+
+// lend returns memory for a tensor that is already charged. If the gaps between
+// buffers leave no room, it returns a running put to wait for instead.
+func (w *WriteBehind) lend(size, padded int64) (data []byte, blocker *Pending, _ error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.usable(); err != nil {
+		return nil, nil, err
+	}
+	for blocker = range w.running {
+		break
+	}
+	buffer, err := w.budget.Map(padded, blocker != nil)
+	if buffer == nil {
+		return nil, blocker, err
 	}
 	w.lent[&buffer.Bytes()[0]] = allocation{buffer, size}
-	w.pool.regions.add(buffer.Bytes())
-	return Tensor{Info: info, Data: buffer.Bytes()[:size:size]}, nil
+	w.budget.NoteLent(buffer.Bytes())
+	return buffer.Bytes()[:size:size], nil, nil
 }
 
 // Put hands t over and returns before it is written. It fails only if it
@@ -114,75 +134,83 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 // Any other memory must not change until Flush, and counts against the budget
 // until it is written: Put waits for that room.
 func (w *WriteBehind) Put(t Tensor) error {
-	sources, err := sourcesOf([]Tensor{t})
-	if err != nil {
-		return w.wrap(err)
+	u := updateOf([]Tensor{t})
+	err := u.err
+	if err == nil {
+		err = w.start(t, u)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	if err != nil {
+		u.leases.Release()
+	}
+	return w.wrap(err)
+}
+
+func (w *WriteBehind) start(t Tensor, u *update) error {
 	var key *byte
 	if len(t.Data) > 0 {
 		key = &t.Data[0]
 	}
+	w.mu.Lock()
 	lent, ours := w.lent[key]
-	buffer, size := lent.buffer, t.Size()
-	switch err = w.usable(); {
+	w.mu.Unlock()
+	size, err := u.size, w.usable()
+	switch {
 	case err != nil:
-	case !ours && w.pool.regions.overlap(t.Data):
-		err = errors.New("its memory is from Alloc, but was already handed over or is not the whole")
+	case !ours && w.budget.WasLent(t.Data):
+		err = errHandedOver
 	case !ours:
 		err = w.charge(size)
 	case size != lent.size:
 		err = fmt.Errorf("it has %d of the %d bytes from one Alloc, which must be put whole", size, lent.size)
 	default:
-		sources[0].data, sources[0].padded = buffer.Bytes()[:size], true
-		size = int64(len(buffer.Bytes()))
+		size = w.store.padded(size)
 	}
 	if err != nil {
-		return w.wrap(tensorError{t.Name, err})
+		return tensor.Failed(t.Name, err)
 	}
 
-	p := &Pending{done: make(chan struct{}), store: w.store}
-	u, err := w.store.beginPut(sources, nil, p)
+	// Close, or a second Put of the same memory, may have come meanwhile.
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err = w.usable(); err == nil && w.lent[key] != lent {
+		err = tensor.Failed(t.Name, errHandedOver)
+	}
+	if err == nil {
+		err = w.store.beginPut(w.ctx, u)
+	}
 	if err != nil {
 		if !ours {
 			w.refund(size)
 		}
-		return w.wrap(err)
+		return err
 	}
-	w.puts[p] = struct{}{}
-	delete(w.lent, key)
-	w.running++
-	go w.write(p, u, buffer, size)
+	if ours {
+		u.sources[0].data, u.sources[0].padded = lent.buffer.Bytes()[:lent.size], true
+		delete(w.lent, key)
+	}
+	p := w.store.async.newPut()
+	w.running[p] = struct{}{}
+	w.store.startPut(w.ctx, u, p, w.turns, func(err error) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if ours {
+			_ = lent.buffer.Free() // fails only if the caller still uses it, and then it must stay
+		}
+		if delete(w.running, p); err != nil {
+			w.failed[p] = struct{}{}
+		}
+		w.refund(size)
+	})
 	return nil
 }
 
-func (w *WriteBehind) write(p *Pending, u *update, buffer *pinmem.Buffer, size int64) {
-	defer w.store.end()
-	// First, so that no put holds a place while it waits for one that lacks it.
-	_ = awaitAll(context.Background(), u.after)
-	w.writing <- struct{}{}
-	err := u.run(w.ctx)
-	<-w.writing
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if buffer != nil {
-		_ = buffer.Free() // fails only if the caller still uses it, and then it must stay
-	}
-	if err == nil {
-		delete(w.puts, p)
-	}
-	w.running--
-	w.refund(size)
-	w.store.finishPut(p, u.entries, err)
-}
+var errHandedOver = errors.New("its memory is from Alloc, but was already handed over or is not the whole")
 
 // Flush waits for all tensors handed over so far, and returns the failures
 // since the last Flush. A tensor that failed keeps its old value.
 func (w *WriteBehind) Flush() error {
 	w.mu.Lock()
-	puts := slices.Collect(maps.Keys(w.puts))
+	puts := slices.AppendSeq(slices.Collect(maps.Keys(w.failed)), maps.Keys(w.running))
 	w.mu.Unlock()
 
 	const maxNamed = 8
@@ -194,7 +222,7 @@ func (w *WriteBehind) Flush() error {
 				errs = append(errs, err)
 			}
 			w.mu.Lock()
-			delete(w.puts, p)
+			delete(w.failed, p)
 			w.mu.Unlock()
 		}
 	}
@@ -208,15 +236,12 @@ func (w *WriteBehind) Flush() error {
 // Put. Later calls return nil.
 func (w *WriteBehind) Close() error {
 	w.mu.Lock()
-	open := w.store != nil && w.err == nil
+	open := w.budget != nil && !w.closed
 	if open {
-		w.err = fs.ErrClosed
-		w.changed.Broadcast()
+		w.closed = true
+		w.stop(fs.ErrClosed)
 	}
 	w.mu.Unlock()
-	if w.stop != nil {
-		w.stop()
-	}
 	err := w.Flush()
 	if !open {
 		return err
@@ -225,9 +250,10 @@ func (w *WriteBehind) Close() error {
 	defer w.mu.Unlock()
 	for _, lent := range w.lent {
 		err = errors.Join(err, lent.buffer.Free())
+		w.refund(w.store.padded(lent.size))
 	}
 	clear(w.lent)
-	w.store.pools.writeBehind.give(w.pool)
+	w.budget.Close()
 	return err
 }
 
@@ -238,33 +264,24 @@ func (w *WriteBehind) wrap(err error) error {
 	return w.store.wrap("put", err)
 }
 
-// The methods below need the mutex.
-
 func (w *WriteBehind) usable() error {
 	switch {
 	case w.store == nil:
 		return errors.New("WriteBehind was not returned by a Store")
-	case w.err != nil:
-		return w.err
+	case w.budget != nil && w.ctx.Err() != nil:
+		return w.ctx.Err()
 	}
-	return w.ctx.Err()
+	return context.Cause(w.waits)
 }
 
 // cost is at most the budget, so that a larger tensor can go through alone.
-func (w *WriteBehind) cost(size int64) int64 { return min(max(size, minCharge), w.pool.budget) }
+func (w *WriteBehind) cost(size int64) int64 { return min(max(size, minCharge), w.budget.Limit()) }
 
 func (w *WriteBehind) charge(size int64) error {
-	for w.used+w.cost(size) > w.pool.budget {
-		w.changed.Wait()
-		if err := w.usable(); err != nil {
-			return err
-		}
+	if w.budget.Charge(w.waits, w.cost(size)) != nil {
+		return w.usable()
 	}
-	w.used += w.cost(size)
 	return nil
 }
 
-func (w *WriteBehind) refund(size int64) {
-	w.used -= w.cost(size)
-	w.changed.Broadcast()
-}
+func (w *WriteBehind) refund(size int64) { w.budget.Refund(w.cost(size)) }

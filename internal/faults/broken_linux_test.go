@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/internal/storefile"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -149,7 +148,7 @@ func TestOpenBelievesTheDiskNotTheCache(t *testing.T) {
 		t.check(err)
 		_, err = io.Copy(io.Discard, f)
 		t.check(err)
-		for _, off := range []int32{0, storefile.SuperblockSpacing} {
+		for _, off := range []int32{0, 64 << 10} {
 			at := off / block
 			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fibmap, uintptr(unsafe.Pointer(&at))); errno != 0 {
 				t.Fatal(errno)

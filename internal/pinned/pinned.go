@@ -4,11 +4,11 @@
 package pinned
 
 import (
-	"cmp"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/nvmeaio/nvmeaio/internal/treap"
 )
 
 // Addr returns the address of p's first byte, for comparing and aligning.
@@ -73,27 +73,23 @@ func (r *Region) Detach() {
 type Lease struct {
 	Region *Region
 	mem    []byte
+	node   treap.Node
 	users  atomic.Int64
 }
 
 var (
 	mu     sync.RWMutex
-	leases []*Lease // disjoint, by address
+	ranges treap.Tree               // of the live buffers; key: address
+	leases = make(map[int64]*Lease) // by the same key
 )
-
-func search(addr uintptr) (int, bool) {
-	return slices.BinarySearchFunc(leases, addr, func(l *Lease, a uintptr) int {
-		return cmp.Compare(Addr(l.mem), a)
-	})
-}
 
 // Add records mem, a non-empty part of r, as a live buffer.
 func Add(r *Region, mem []byte) *Lease {
-	l := &Lease{Region: r, mem: mem}
+	l := &Lease{Region: r, mem: mem, node: treap.Node{Key: int64(Addr(mem))}}
 	mu.Lock()
 	defer mu.Unlock()
-	i, _ := search(Addr(mem))
-	leases = slices.Insert(leases, i, l)
+	ranges.Insert(&l.node)
+	leases[l.node.Key] = l
 	return l
 }
 
@@ -104,25 +100,23 @@ func (l *Lease) Remove() bool {
 	if l.users.Load() > 0 {
 		return false
 	}
-	i, _ := search(Addr(l.mem))
-	leases = slices.Delete(leases, i, i+1)
+	ranges.Remove(&l.node)
+	delete(leases, l.node.Key)
 	return true
 }
 
+func (l *Lease) covers(p []byte) bool {
+	start, end := Addr(l.mem), Addr(l.mem)+uintptr(len(l.mem))
+	return start <= Addr(p) && Addr(p) < end && Addr(p)+uintptr(len(p)) <= end
+}
+
 func find(p []byte) *Lease {
-	addr := Addr(p)
-	i, exact := search(addr)
-	if !exact {
-		i--
+	if n, _ := ranges.Around(int64(Addr(p)) + 1); n != nil {
+		if l := leases[n.Key]; l.covers(p) {
+			return l
+		}
 	}
-	if i < 0 {
-		return nil
-	}
-	l := leases[i]
-	if end := Addr(l.mem) + uintptr(len(l.mem)); addr >= end || addr+uintptr(len(p)) > end {
-		return nil
-	}
-	return l
+	return nil
 }
 
 // Contains reports whether p lies inside one live buffer.
@@ -149,4 +143,26 @@ func (l *Lease) Release() {
 	if l != nil {
 		l.users.Add(-1)
 	}
+}
+
+// Leases keeps the buffers of one call from being freed. The zero Leases is
+// empty. It is not safe for concurrent use.
+type Leases []*Lease
+
+// Add acquires the buffer that holds p, if there is one.
+func (ls *Leases) Add(p []byte) {
+	if n := len(*ls); len(p) == 0 || n > 0 && (*ls)[n-1].covers(p) {
+		return
+	}
+	if l := Acquire(p); l != nil {
+		*ls = append(*ls, l)
+	}
+}
+
+// Release undoes every Add.
+func (ls *Leases) Release() {
+	for _, l := range *ls {
+		l.Release()
+	}
+	*ls = nil
 }

@@ -63,6 +63,36 @@ func zipModule(t *testing.T, name, prefix string) {
 	}
 }
 
+// A layer of the store may import only the layers that are listed for it.
+func TestStoreLayersPointOneWay(t *testing.T) {
+	const layers = module + "/swap/internal/"
+	below := map[string][]string{
+		"format": nil, "formattest": {"format"}, "volume": {"format"}, "catalog": {"volume", "format"}, "transfer": {"volume", "format"},
+	}
+	// Nor do format and catalog know of the engine, of pinned memory or of files.
+	aloof := map[string][]string{
+		"format":  {module + "/aio", module + "/pinmem", "os", "sync"},
+		"catalog": {module + "/aio", module + "/pinmem", module + "/device", module + "/internal/sysio", "os"},
+	}
+	for line := range strings.Lines(run(t, root, nil, "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./swap/internal/...")) {
+		f := strings.Fields(line)
+		layer := strings.TrimPrefix(f[0], layers)
+		allowed, known := below[layer]
+		if delete(below, layer); !known {
+			t.Errorf("%s is not a known layer", f[0])
+		}
+		for _, dep := range f[1:] {
+			other, isLayer := strings.CutPrefix(dep, layers)
+			if dep == module+"/swap" || isLayer && !slices.Contains(allowed, other) || slices.Contains(aloof[layer], dep) {
+				t.Errorf("%s imports %s", layer, dep)
+			}
+		}
+	}
+	if len(below) > 0 {
+		t.Errorf("these layers were not found: %v", below)
+	}
+}
+
 func TestImportsPointOneWay(t *testing.T) {
 	levels := []string{"pinmem", "device", "aio", "handle", "swap", "bench", "cmd"}
 	level := func(path string) int {

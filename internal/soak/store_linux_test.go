@@ -125,7 +125,10 @@ func (w *storeWorker) sweep() error {
 	})
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		w.counts["sweeps cancelled"]++
-		if err := w.store.Commit(w.ctx); !errors.Is(err, swap.ErrIncompleteSweep) {
+		if err := w.store.Commit(w.ctx); err == nil { // only right if the sweep wrote nothing
+			w.committed = maps.Clone(w.current)
+			return w.verify()
+		} else if !errors.Is(err, swap.ErrIncompleteSweep) {
 			return errors.Join(errors.New("a commit of half a sweep was not refused as that"), err)
 		}
 		return w.rollBack()

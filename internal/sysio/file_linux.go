@@ -86,7 +86,7 @@ func Close(fd int) error { return unix.Close(fd) }
 func Stat(fd int) (FileInfo, error) {
 	var x unix.Statx_t
 	err := uninterrupted(func() error {
-		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_SIZE|unix.STATX_DIOALIGN, &x)
+		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_SIZE|unix.STATX_DIOALIGN, &x)
 	})
 	if err != nil { // old kernels and seccomp filters lack statx
 		var st unix.Stat_t
@@ -94,7 +94,8 @@ func Stat(fd int) (FileInfo, error) {
 			return FileInfo{}, err
 		}
 		x = unix.Statx_t{
-			Mode: uint16(st.Mode), Ino: st.Ino, Size: uint64(st.Size), Blksize: uint32(st.Blksize),
+			Mask: unix.STATX_NLINK,
+			Mode: uint16(st.Mode), Nlink: uint32(st.Nlink), Ino: st.Ino, Size: uint64(st.Size), Blksize: uint32(st.Blksize),
 			Dev_major: unix.Major(st.Dev), Dev_minor: unix.Minor(st.Dev),
 		}
 	}
@@ -102,6 +103,7 @@ func Stat(fd int) (FileInfo, error) {
 		ID:        FileID{unix.Mkdev(x.Dev_major, x.Dev_minor), x.Ino},
 		Size:      int64(x.Size),
 		BlockSize: int(x.Blksize),
+		Unlinked:  x.Mask&unix.STATX_NLINK != 0 && x.Nlink == 0,
 	}
 	switch x.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
@@ -190,6 +192,22 @@ func TryLock(fd int, exclusive bool) (bool, error) {
 
 // Unlock releases the lock of TryLock.
 func Unlock(fd int) error { return unix.Flock(fd, unix.LOCK_UN) }
+
+// LockByte changes the lock that fd's open file has on one byte, or reports
+// false if it would have to wait. Such locks are independent of TryLock's.
+func LockByte(fd int, off int64, lock Lock) (bool, error) {
+	kind := [...]int16{Unlocked: unix.F_UNLCK, Shared: unix.F_RDLCK, Exclusive: unix.F_WRLCK}[lock]
+	err := uninterrupted(func() error {
+		return unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: off, Len: 1})
+	})
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EACCES):
+		return false, nil
+	case errors.Is(err, unix.EINVAL): // the kernel or a sandbox lacks the command
+		return false, errors.Join(err, errors.ErrUnsupported)
+	}
+	return err == nil, err
+}
 
 // BeyondSizeLimit reports whether RLIMIT_FSIZE forbids a file of that size.
 func BeyondSizeLimit(size int64) bool {

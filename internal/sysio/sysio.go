@@ -13,10 +13,21 @@ type FileInfo struct {
 	ID        FileID
 	Size      int64
 	Regular   bool
-	BlockSize int // the filesystem's unit of caching and allocation
+	Unlinked  bool // no name leads to it
+	BlockSize int  // the filesystem's unit of caching and allocation
 
 	// What direct I/O requires; zero if the kernel does not say.
 	MemoryAlign, OffsetAlign int
 	// Why direct I/O is known not to work on this file, or "".
 	NoDirect string
 }
+
+// A Lock is what LockByte does to a byte.
+type Lock int
+
+// The kinds of Lock.
+const (
+	Unlocked Lock = iota
+	Shared
+	Exclusive
+)

@@ -35,6 +35,7 @@ func DropCache(*os.File) error                         { return Supported() }
 func Truncate(int, int64) error                        { return Supported() }
 func Allocate(int, int64, int64) error                 { return Supported() }
 func TryLock(int, bool) (bool, error)                  { return false, Supported() }
+func LockByte(int, int64, Lock) (bool, error)          { return false, Supported() }
 func Unlock(int) error                                 { return Supported() }
 func BeyondSizeLimit(int64) bool                       { return false }
 func DescriptorLimit() uint64                          { return 0 }

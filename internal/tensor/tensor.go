@@ -40,8 +40,30 @@ func Code(dtype string) int {
 	return slices.IndexFunc(Types, func(t Type) bool { return t.Name == dtype })
 }
 
+// An Error ties a failure to a tensor, on its way up to the call that reports it.
+type Error struct {
+	Name string
+	Err  error
+}
+
+// Failed returns err as a failure of the named tensor.
+func Failed(name string, err error) error { return Error{name, err} }
+
+func (e Error) Error() string { return fmt.Sprintf("tensor %.200q: %v", e.Name, e.Err) }
+
+// Unwrap returns the cause.
+func (e Error) Unwrap() error { return e.Err }
+
 // CheckName returns why name cannot be a tensor's.
 func CheckName(name string) error {
+	if name == MetadataKey {
+		return errors.New("name is reserved by safetensors")
+	}
+	return CheckText(name)
+}
+
+// CheckText returns why name can be neither a tensor's nor a snapshot's.
+func CheckText(name string) error {
 	switch {
 	case name == "":
 		return errors.New("name is empty")
@@ -49,10 +71,22 @@ func CheckName(name string) error {
 		return fmt.Errorf("name has %d bytes; the limit is %d", len(name), MaxNameLength)
 	case !utf8.ValidString(name):
 		return errors.New("name is not valid UTF-8")
-	case name == MetadataKey:
-		return errors.New("name is reserved by safetensors")
 	}
 	return nil
+}
+
+// Repeated returns a name that occurs twice, if there is one.
+func Repeated(names []string) (name string, found bool) {
+	if !slices.IsSorted(names) {
+		names = slices.Clone(names)
+		slices.Sort(names)
+	}
+	for i := 1; i < len(names); i++ {
+		if names[i] == names[i-1] {
+			return names[i], true
+		}
+	}
+	return "", false
 }
 
 // Distinct returns each name once, sorted. It keeps nil and empty apart.

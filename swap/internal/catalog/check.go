@@ -1,0 +1,223 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// A Verifier reads the data of tensors. Expect tells it beforehand about how
+// many bytes are coming.
+type Verifier interface {
+	Expect(bytes int64)
+	// Verify calls damaged once for each tensor that cannot be read. It fails
+	// if it cannot tell.
+	Verify(h *Hold, damaged func(i int, err error)) error
+}
+
+// A check collects what is wrong with a store.
+type check struct {
+	catalog  *Catalog
+	roots    *roots
+	pages    *pageReader
+	verifier Verifier
+
+	findings []error
+	verified map[*storage]*damage // nil for sound data
+	damage   []*damage
+}
+
+// A damage is one value that cannot be read.
+type damage struct {
+	name      string
+	err       error
+	current   bool // it is in the working set or in the last commit
+	snapshots []string
+}
+
+// Check verifies all that the catalog holds, and returns a finding for each
+// damaged part. Only a finding about a current or committed tensor is a
+// tensor.Error. An error means that it could not look at everything.
+func (c *Catalog) Check(ctx context.Context, verifier Verifier) (findings []error, err error) {
+	if err := c.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer c.unlock()
+	uncommitted, unusable, err := c.Working.holdUncommitted()
+	if err != nil {
+		return nil, err
+	}
+	defer uncommitted.Release()
+
+	k := &check{catalog: c, roots: c.roots.Load(), pages: newPageReader(ctx, c.vol, true), verifier: verifier, verified: make(map[*storage]*damage)}
+	for _, name := range slices.Sorted(maps.Keys(unusable)) {
+		k.findings = append(k.findings, tensor.Failed(name, unusable[name]))
+	}
+	err = k.run(uncommitted.Entries)
+	for _, off := range slices.Sorted(maps.Keys(k.pages.badCopies)) {
+		err = cmp.Or(err, k.note(k.pages.badCopies[off]))
+	}
+	for _, d := range k.damage {
+		k.findings = append(k.findings, d.finding())
+	}
+	return k.findings, err
+}
+
+func (k *check) run(uncommitted []*Entry) error {
+	c, rs := k.catalog, k.roots
+	if err := k.structure(); err != nil {
+		return err
+	}
+	current := k.unverified(append(rs.commit.version.tensors.Values(), uncommitted...))
+	var total int64
+	for _, e := range current {
+		total += e.Size
+	}
+	var snapshots []root
+	if c.view == nil {
+		snapshots, total = rs.named(), total+rs.usage.Snapshots
+	}
+	k.verifier.Expect(total)
+	if err := k.verify(current, true); err != nil {
+		return err
+	}
+	for _, r := range snapshots {
+		if err := k.snapshot(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// note keeps err as a finding if it is damage, and otherwise returns it.
+func (k *check) note(err error) error {
+	if !volume.IsDamage(err) {
+		return err
+	}
+	k.findings = append(k.findings, err)
+	return nil
+}
+
+// structure checks all but the data of tensors and the pages of snapshots. A
+// view has only its own pages: a writer may be changing the rest.
+func (k *check) structure() error {
+	c, sb := k.catalog, k.roots.super
+	var errs []error
+	if c.view == nil {
+		errs = append(errs, c.checkSpace(k.roots))
+	}
+	if c.view == nil && !c.vol.Temporary() {
+		_, _, err := k.pages.readList(sb)
+		errs = append(append(errs, err), c.vol.CheckRoot(sb)...)
+	}
+	for i := 0; i < 2 && sb.Version == 1 && sb.Generation > 0; i++ {
+		if err := format.VerifyIndex(c.vol, sb.Index.At[i], sb); err != nil {
+			errs = append(errs, fmt.Errorf("index copy %d: %w", i+1, err))
+		}
+	}
+	_, err := (&loader{pages: k.pages}).tree(k.roots.commit.Catalog)
+	for _, found := range append(errs, err) {
+		if err := k.note(found); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSpace compares the free space with what all the owners leave.
+func (c *Catalog) checkSpace(rs *roots) error {
+	used := walkAll(rs).extents()
+	w := c.Working
+	w.changeMu.Lock()
+	w.owners.mu.Lock()
+	unrooted := make(map[*storage]bool)
+	for _, e := range w.uncommittedEntries() {
+		unrooted[e.storage] = true
+	}
+	for h := range w.owners.holds {
+		for _, s := range h.storages {
+			unrooted[s] = true
+		}
+	}
+	for s := range unrooted {
+		if s != nil && !s.rooted {
+			used = volume.AppendExtents(used, s.runs)
+		}
+	}
+	for _, extents := range w.owners.vacated {
+		used = append(used, extents...)
+	}
+	compare := c.vol.SpaceChecker()
+	w.owners.mu.Unlock()
+	w.changeMu.Unlock()
+	return compare(used)
+}
+
+func (k *check) snapshot(r root) error {
+	if r.node == k.roots.commit.node {
+		r.version = k.roots.commit.version
+	}
+	v, err := k.catalog.versionOf(r, k.pages)
+	if err != nil {
+		return k.note(snapshotError(r.Name, err))
+	}
+	entries := slices.DeleteFunc(v.tensors.Values(), func(e *Entry) bool { return e.storage == nil })
+	if err := k.verify(k.unverified(entries), false); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if d := k.verified[e.storage]; d != nil {
+			d.snapshots = append(d.snapshots, r.Name)
+		}
+	}
+	return nil
+}
+
+// unverified returns those of entries whose data is new to the check, in file order.
+func (k *check) unverified(entries []*Entry) (fresh []*Entry) {
+	for _, e := range slices.Backward(entries) { // so that a renamed tensor goes by its new name
+		if _, seen := k.verified[e.storage]; !seen || e.storage == nil {
+			fresh, k.verified[e.storage] = append(fresh, e), nil
+		}
+	}
+	offset := func(e *Entry) int64 {
+		if e.storage == nil {
+			return 0
+		}
+		return e.storage.runs[0].Offset
+	}
+	slices.SortFunc(fresh, func(a, b *Entry) int { return cmp.Compare(offset(a), offset(b)) })
+	return fresh
+}
+
+func (k *check) verify(entries []*Entry, current bool) error {
+	return k.verifier.Verify(newHold(entries), func(i int, err error) {
+		d := &damage{name: entries[i].Name, err: err, current: current}
+		k.verified[entries[i].storage], k.damage = d, append(k.damage, d)
+	})
+}
+
+func (d *damage) finding() error {
+	quoted := make([]string, len(d.snapshots))
+	for i, name := range d.snapshots {
+		quoted[i] = fmt.Sprintf("%.200q", name)
+	}
+	where := "snapshot " + strings.Join(quoted, ", ")
+	if len(quoted) > 1 {
+		where = "snapshots " + strings.Join(quoted, ", ")
+	}
+	switch {
+	case !d.current:
+		return fmt.Errorf("only in %s: %w", where, tensor.Failed(d.name, d.err))
+	case len(quoted) > 0:
+		return tensor.Failed(d.name, fmt.Errorf("%w; also in %s", d.err, where))
+	}
+	return tensor.Failed(d.name, d.err)
+}

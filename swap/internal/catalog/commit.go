@@ -1,0 +1,133 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// maxNamed leaves half of the list to the commits that readers hold.
+const maxNamed = format.MaxSnapshots / 2
+
+// Commit makes the working set the last commit, durably. Unless name is empty,
+// it also keeps that commit as a snapshot.
+func (c *Catalog) Commit(ctx context.Context, name string) error {
+	if err := c.lock(ctx); err != nil {
+		return err
+	}
+	defer c.unlock()
+	rs := c.roots.Load()
+	if _, err := rs.find(name); err == nil && name != "" {
+		return snapshotError(name, fmt.Errorf("the name is taken: %w", fs.ErrExist))
+	} else if name != "" && len(rs.kept) >= maxNamed && len(rs.named()) >= maxNamed {
+		return fmt.Errorf("the store has %d snapshots, which is the limit", maxNamed)
+	}
+	if err := c.vol.Unchanged(rs.super); err != nil {
+		return err
+	}
+	err := c.commit(ctx, name)
+	if errors.Is(err, volume.ErrFull) {
+		if freed, _ := c.reclaim(ctx); freed { // its failure adds nothing to err
+			err = c.commit(ctx, name)
+		}
+	}
+	return err
+}
+
+func (c *Catalog) commit(ctx context.Context, name string) error {
+	w, last := c.Working, c.roots.Load()
+	var next *nextCommit
+	captured, err := w.capture(name != "" || last.super.Version < format.Version, func(v *version, changes map[key]change) {
+		next = c.planCommit(last, v, changes)
+	})
+	if captured == nil {
+		if err == nil {
+			_, err = c.reclaim(ctx)
+		}
+		return err
+	}
+	defer c.ledger.drop(next.top, byWriter)
+	if err = c.writeCommit(ctx, next, name, func() { w.handOver(captured) }); err != nil {
+		w.putBack(captured)
+	}
+	return err
+}
+
+// planCommit returns the next commit, which the writer keeps until it drops its top.
+func (c *Catalog) planCommit(last *roots, v *version, changes map[key]change) (next *nextCommit) {
+	if len(changes) == 0 && last.super.Version == format.Version {
+		next = &nextCommit{version: last.commit.version, top: last.commit.node}
+	} else {
+		next = c.Working.page.planCommit(last.commit, v, changes)
+	}
+	c.ledger.keep(next.top, byWriter)
+	return next
+}
+
+// writeCommit writes next and makes it the last commit. Then it calls finish,
+// with the working set's change lock held.
+func (c *Catalog) writeCommit(ctx context.Context, next *nextCommit, name string, finish func()) error {
+	last := c.roots.Load()
+	pages := c.newPageWriter(ctx)
+	defer pages.close()
+	if err := pages.writeDraft(&next.draft); err != nil {
+		return err
+	}
+	t := c.transitionTo(last.successor(next.top, next.version), last.named())
+	if name != "" {
+		t.roots.kept = append(t.roots.kept, c.snapshotOf(t.roots.commit, name))
+		// From now on the commit's pages outlive it, so later commits need others.
+		t.keepFree = c.Working.page.bytesFor(reserve{tally: next.version.tally, hasList: true}, next.version)
+	}
+	return t.publish(pages, func() {
+		for _, i := range next.placed {
+			for _, e := range next.version.leaves[i].entries {
+				e.leaf = i
+			}
+		}
+		finish()
+	})
+}
+
+// successor returns the commit that comes after rs.
+func (rs *roots) successor(top *node, v *version) root {
+	return root{format.Snapshot{Generation: rs.super.Generation + 1, Catalog: top.pointerOrNull()}, top, v}
+}
+
+func (c *Catalog) snapshotOf(commit root, name string) root {
+	if commit.Name, commit.Time = name, time.Now().UnixNano(); !c.vol.Temporary() {
+		commit.version = nil
+	}
+	return commit
+}
+
+// upgrade writes the last commit of a store of format 1 again, in format 2.
+func (c *Catalog) upgrade(ctx context.Context) error {
+	last := c.roots.Load()
+	if last.super.Version == format.Version {
+		return nil
+	}
+	v := last.commit.version
+	next := c.planCommit(last, &version{contents: v.contents, tally: v.tally}, nil)
+	defer c.ledger.drop(next.top, byWriter)
+	return c.writeCommit(ctx, next, "", func() {})
+}
+
+// Rollback drops all that the last commit lacks.
+func (c *Catalog) Rollback() error {
+	ctx := context.Background()
+	if err := c.lock(ctx); err != nil {
+		return err
+	}
+	defer c.unlock()
+	w, rs := c.Working, c.roots.Load()
+	return w.withoutSweeps(ctx, func() error {
+		w.rebase(rs, func() { w.reset(rs.commit.version) })
+		return nil
+	})
+}

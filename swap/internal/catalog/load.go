@@ -1,0 +1,215 @@
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// A loader reads trees of pages into nodes. It belongs to one goroutine.
+type loader struct {
+	pages *pageReader
+	// version, if set, gets the records. Otherwise only their space is noted.
+	version *version
+	// shared, if set, has the nodes and storages of earlier trees, which this one may share.
+	shared *shared
+}
+
+type shared struct {
+	seed     maphash.Seed
+	nodes    map[format.Pointer]*node
+	storages map[uint64]*storage // by a hash of their runs
+}
+
+func newShared() *shared {
+	return &shared{maphash.MakeSeed(), make(map[format.Pointer]*node), make(map[uint64]*storage)}
+}
+
+// storageFor returns the storage that has the same runs as s, which may be s.
+func (sh *shared) storageFor(s *storage) *storage {
+	var h maphash.Hash
+	h.SetSeed(sh.seed)
+	for _, r := range s.runs {
+		maphash.WriteComparable(&h, r)
+	}
+	if known := sh.storages[h.Sum64()]; known != nil && slices.Equal(known.runs, s.runs) {
+		return known
+	}
+	sh.storages[h.Sum64()] = s
+	return s
+}
+
+// add offers all that lies below n to later trees.
+func (sh *shared) add(n *node) {
+	sh.nodes[n.pointer] = n
+	for _, child := range n.children {
+		sh.add(child)
+	}
+	for _, s := range n.storages {
+		sh.storageFor(s)
+	}
+}
+
+func (l *loader) known(ptr format.Pointer) *node {
+	if l.shared == nil {
+		return nil
+	}
+	return l.shared.nodes[ptr]
+}
+
+// tree returns the node of the page at ptr, with all that lies below it.
+func (l *loader) tree(ptr format.Pointer) (*node, error) {
+	if n := l.known(ptr); n != nil || ptr == (format.Pointer{}) {
+		return n, nil
+	}
+	n, page, err := l.pages.readTop(ptr)
+	if err != nil {
+		return nil, err
+	}
+	return n, l.fill(n, page)
+}
+
+// fill completes n, given its page.
+func (l *loader) fill(n *node, page []byte) (err error) {
+	if n.pointer.Kind == format.Directory {
+		err = l.directory(n, page)
+	} else if page, err = l.pages.contents(n, page); err == nil {
+		err = l.leaf(n, func(visit func(format.Record) error) error { return format.DecodeLeaf(page, visit) })
+	}
+	if err == nil && l.shared != nil {
+		l.shared.nodes[n.pointer] = n
+	}
+	return err
+}
+
+func (l *loader) directory(dir *node, page []byte) error {
+	ptrs, err := dir.pointer.Children(page)
+	if err != nil {
+		return err
+	}
+	var unread []*node
+	var toRead []format.Pointer
+	for _, ptr := range ptrs {
+		child := l.known(ptr)
+		if child == nil {
+			child = &node{pointer: ptr}
+			unread, toRead = append(unread, child), append(toRead, ptr)
+		}
+		dir.children = append(dir.children, child)
+	}
+	pages, err := l.pages.read(nil, toRead, func(i int) *node { return unread[i] })
+	for _, child := range unread {
+		if err != nil {
+			break
+		}
+		err, pages = l.fill(child, pages[:child.pointer.Length]), pages[child.pointer.Length:]
+	}
+	return err
+}
+
+// leaf completes n with the records that decode yields.
+func (l *loader) leaf(n *node, decode func(visit func(format.Record) error) error) error {
+	var entries []*Entry
+	err := decode(func(r format.Record) error {
+		e := entryOf(r)
+		if e.storage != nil && l.shared != nil {
+			e.storage = l.shared.storageFor(e.storage)
+		}
+		if n.storages = appendStorage(n.storages, e); l.version == nil {
+			return nil
+		}
+		entries = append(entries, e)
+		if _, repeated := l.version.mapOf(e.isPair).Load(e.Name, e); repeated {
+			return fmt.Errorf("%w: its catalog repeats a name", format.ErrCorrupt)
+		}
+		return nil
+	})
+	if n.storages = slices.Clone(n.storages); l.version != nil { // without the spare capacity
+		l.version.leaves = append(l.version.leaves, &leaf{node: n, entries: slices.Clone(entries)})
+	}
+	return err
+}
+
+// loadVersion reads a commit of the store whose superblock is sb, into nodes of its own.
+func loadVersion(pages *pageReader, sb format.Superblock, catalog format.Pointer) (top *node, v *version, err error) {
+	l := &loader{pages: pages, version: new(version)}
+	if sb.Version == 1 && sb.Generation > 0 {
+		top, err = l.index(sb)
+	} else {
+		top, err = l.tree(catalog)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if layout(pages.vol.Block()).survey(l.version); l.version.tally.metadataBytes > format.MaxMetadataSize {
+		return nil, nil, fmt.Errorf("%w: its metadata is too long", format.ErrCorrupt)
+	}
+	return top, l.version, nil
+}
+
+// index reads the index of format 1 as one leaf.
+func (l *loader) index(sb format.Superblock) (n *node, err error) {
+	vol := l.pages.vol
+	var errs [2]error
+	for i, off := range sb.Index.At {
+		n, *l.version = new(node), version{}
+		if errs[i] = l.leaf(n, func(visit func(format.Record) error) error { return format.ReadIndex(vol, off, sb, visit) }); errs[i] == nil {
+			break
+		} else if i == 1 {
+			return nil, errs[i]
+		}
+	}
+	if errs[0] == nil && l.pages.both {
+		errs[1] = format.VerifyIndex(vol, sb.Index.At[1], sb)
+	}
+	for _, off := range sb.Index.At {
+		n.extents = append(n.extents, volume.Extent{Offset: off, Length: extent.RoundUp(sb.Index.Size, format.Unit)})
+	}
+	n.oneCopy = cmp.Or(errs[0], errs[1]) != nil
+	return n, nil
+}
+
+// versionOf returns the contents of r, on the nodes and storages that r has in
+// memory. It needs the commit lock.
+func (c *Catalog) versionOf(r root, pages *pageReader) (*version, error) {
+	switch {
+	case r.version != nil:
+		return r.version, nil
+	case r.node != nil && r.node.lost != nil:
+		return nil, r.node.lost
+	}
+	_, v, err := loadVersion(pages, format.Superblock{}, r.Catalog)
+	if err != nil {
+		return nil, err
+	}
+	// The checksums vouch that these are the pages that the nodes were made from.
+	nodes := appendLeaves(nil, r.node)
+	for i, l := range v.leaves {
+		if i >= len(nodes) || len(l.node.storages) != len(nodes[i].storages) {
+			return nil, fmt.Errorf("%w: its catalog has changed since it was opened", format.ErrCorrupt)
+		}
+		l.node = nodes[i]
+		storages := l.node.storages
+		for _, e := range l.entries {
+			if e.storage != nil {
+				e.storage, storages = storages[0], storages[1:]
+			}
+		}
+	}
+	return v, nil
+}
+
+func appendLeaves(leaves []*node, n *node) []*node {
+	if n != nil && len(n.children) == 0 {
+		return append(leaves, n)
+	}
+	for i := 0; n != nil && i < len(n.children); i++ {
+		leaves = appendLeaves(leaves, n.children[i])
+	}
+	return leaves
+}

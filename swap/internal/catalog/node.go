@@ -1,0 +1,164 @@
+package catalog
+
+import (
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// A node stands for a directory page or a leaf in memory. It has only what is
+// needed to account for space, so a snapshot costs no memory for names or
+// checksums. Roots share the nodes of the pages that they share.
+type node struct {
+	pointer  format.Pointer
+	extents  []volume.Extent // of both copies, and of all the pages of a long leaf
+	children []*node         // of a directory
+	storages []*storage      // of a leaf, in the order of its records
+	counts   counts
+
+	oneCopy bool  // the other copy of one of its pages is damaged
+	lost    error // why the snapshot that it stands for cannot be read
+}
+
+func (n *node) bytes() (sum int64) {
+	for _, e := range n.extents {
+		sum += e.Length
+	}
+	return sum
+}
+
+func (n *node) pointerOrNull() format.Pointer {
+	if n == nil {
+		return format.Pointer{}
+	}
+	return n.pointer
+}
+
+// A keeper is a reason to keep a root. What one keeps also counts for all the
+// later ones, so a snapshot of the last commit only adds to the counts of its top node.
+type keeper int
+
+const (
+	byCommit keeper = iota
+	bySnapshot
+	byReader
+	byWriter // for as long as it takes to switch between roots
+	keepers
+)
+
+// counts has, for each keeper, the number of roots and kept parents that point
+// to a node or a storage.
+type counts [keepers]int32
+
+// A ledger counts the roots that reach each node and storage, and frees those
+// that none does. The work is in proportion to what changes hands.
+type ledger struct {
+	owners *owners
+	bytes  [byWriter]int64 // reached by each keeper
+}
+
+func (l *ledger) keep(n *node, by keeper) { l.change(n, by, 1) }
+func (l *ledger) drop(n *node, by keeper) { l.change(n, by, -1) }
+
+func (l *ledger) change(n *node, by keeper, delta int32) {
+	for ; n != nil && by < keepers; by++ {
+		l.count(n, by, delta)
+	}
+}
+
+func (l *ledger) count(n *node, by keeper, delta int32) {
+	// Only the first reference and the last one matter to what lies below.
+	border := max(delta, 0)
+	if n.counts[by] += delta; n.counts[by] != border {
+		return
+	}
+	for _, child := range n.children {
+		l.count(child, by, delta)
+	}
+	if by < byWriter {
+		l.bytes[by] += int64(delta) * n.bytes()
+		for _, s := range n.storages {
+			if s.counts[by] += delta; s.counts[by] == border {
+				l.bytes[by] += int64(delta) * s.bytes()
+			}
+		}
+		return
+	}
+	l.owners.update(n.storages, func(s *storage) {
+		s.counts[by] += delta
+		s.rooted = s.counts[by] > 0
+	})
+	if delta < 0 {
+		l.owners.vol.Free(n.extents)
+	}
+}
+
+// changeAll adds delta to the counts of all of rs, for no earlier keeper than least.
+func (l *ledger) changeAll(rs *roots, least keeper, delta int32) {
+	l.change(rs.commit.node, least, delta)
+	l.change(rs.list, least, delta)
+	for _, r := range rs.kept {
+		by := bySnapshot
+		if r.Name == "" {
+			by = byReader
+		}
+		l.change(r.node, max(by, least), delta)
+	}
+}
+
+func (l *ledger) usage() format.Usage {
+	b := l.bytes
+	return format.Usage{Commit: b[byCommit], Snapshots: b[bySnapshot] - b[byCommit], Readers: b[byReader] - b[bySnapshot]}
+}
+
+// A walk visits each node and storage below some roots once.
+type walk struct {
+	nodes    []*node
+	storages []*storage
+
+	seenNodes    map[*node]bool
+	seenStorages map[*storage]bool // only those that several leaves name
+}
+
+func newWalk() *walk {
+	return &walk{seenNodes: make(map[*node]bool), seenStorages: make(map[*storage]bool)}
+}
+
+// walkAll visits all that rs leads to.
+func walkAll(rs *roots) *walk {
+	w := newWalk()
+	w.visit(rs.list)
+	for _, r := range rs.all() {
+		w.visit(r.node)
+	}
+	return w
+}
+
+func (w *walk) visit(n *node) {
+	if n == nil || w.seenNodes[n] {
+		return
+	}
+	w.nodes, w.seenNodes[n] = append(w.nodes, n), true
+	for _, child := range n.children {
+		w.visit(child)
+	}
+	for _, s := range n.storages {
+		if s.counts[byWriter] > 1 {
+			if w.seenStorages[s] {
+				continue
+			}
+			w.seenStorages[s] = true
+		}
+		w.storages = append(w.storages, s)
+	}
+}
+
+// extents returns the space of all that was visited.
+func (w *walk) extents() (used []volume.Extent) {
+	for _, n := range w.nodes {
+		used = append(used, n.extents...)
+	}
+	for _, s := range w.storages {
+		used = volume.AppendExtents(used, s.runs)
+	}
+	return used
+}

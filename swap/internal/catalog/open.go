@@ -1,0 +1,92 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// Open finds the last commit and the snapshots on vol, and tells vol which space
+// they use. Unless vol is read-only, it then mends what has only one sound copy.
+func Open(vol *volume.Volume) (*Catalog, error) {
+	ctx, c := context.Background(), newCatalog(vol)
+	rs := &roots{super: format.Superblock{Version: format.Version}, commit: root{version: new(version)}}
+	if !vol.Temporary() {
+		var err error
+		if rs, err = loadRoots(newPageReader(ctx, vol, !vol.ReadOnly())); err != nil {
+			return nil, err
+		}
+	}
+	c.ledger.changeAll(rs, byCommit, 1)
+	c.roots.Store(rs)
+	if err := vol.SetUsed(walkAll(rs).extents()); err != nil {
+		return nil, err
+	}
+	rs.usage = c.ledger.usage()
+	c.Working.rebase(rs, func() { c.Working.reset(rs.commit.version) })
+	if vol.ReadOnly() || vol.Temporary() {
+		return c, nil
+	}
+	return c, c.repair(ctx)
+}
+
+func loadRoots(pages *pageReader) (*roots, error) {
+	sb, err := pages.vol.ReadRoot()
+	if err != nil {
+		return nil, err
+	}
+	rs := &roots{super: sb, commit: root{Snapshot: format.Snapshot{Generation: sb.Commit, Catalog: sb.Catalog}}}
+	if rs.commit.node, rs.commit.version, err = loadVersion(pages, sb, sb.Catalog); err != nil {
+		return nil, err
+	}
+	list, listNode, err := pages.readList(sb)
+	if rs.list = listNode; err != nil || len(list) == 0 {
+		return rs, err
+	}
+
+	l := &loader{pages: pages, shared: newShared()}
+	if rs.commit.node != nil {
+		l.shared.add(rs.commit.node)
+	}
+	for _, entry := range list {
+		if entry.Generation == sb.Commit && (entry.Catalog != sb.Catalog || entry.Name == "") {
+			return nil, fmt.Errorf("%w: a snapshot disagrees with the commit of its generation", format.ErrCorrupt)
+		}
+		top, err := l.tree(entry.Catalog)
+		// A snapshot that has lost both copies of a page must not take the store with it.
+		if errors.Is(err, format.ErrCorrupt) {
+			top = &node{pointer: entry.Catalog, lost: err}
+		} else if err != nil {
+			return nil, snapshotError(entry.Name, err)
+		}
+		rs.kept = append(rs.kept, root{Snapshot: entry, node: top})
+	}
+	return rs, nil
+}
+
+// repair gives the superblock and every page two sound copies again, and frees
+// what dead readers held.
+func (c *Catalog) repair(ctx context.Context) error {
+	rs := c.roots.Load()
+	if err := c.vol.RepairRoot(rs.super); err != nil {
+		return err
+	}
+	_, err := c.reclaim(ctx)
+	switch {
+	case err != nil:
+	case rs.super.Version == format.Version:
+		pages := c.newPageWriter(ctx)
+		defer pages.close()
+		_, err = c.newRelocation(pages, func(n *node) bool { return n.oneCopy }).run(nil)
+	case rs.commit.node != nil && rs.commit.node.oneCopy:
+		err = c.upgrade(ctx)
+	}
+	// Without room the store can still be read, and the next change says that it is full.
+	if errors.Is(err, volume.ErrFull) && c.vol.Broken() == nil {
+		return nil
+	}
+	return err
+}

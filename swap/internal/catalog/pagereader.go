@@ -1,0 +1,176 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// A pageReader reads and verifies pages. It belongs to one goroutine.
+type pageReader struct {
+	ctx context.Context
+	vol *volume.Volume
+
+	// With both set it reads the second copy of each page even if the first is
+	// sound. Either way, badCopies has those that were not, by offset.
+	both      bool
+	badCopies map[int64]error
+
+	// seen has the pages of the present tree. None may come twice, so a crafted
+	// file cannot cause more work than its size.
+	seen map[int64]bool
+	leaf []byte // reused for the long leaves
+}
+
+func newPageReader(ctx context.Context, vol *volume.Volume, both bool) *pageReader {
+	return &pageReader{ctx: ctx, vol: vol, both: both, badCopies: make(map[int64]error), seen: make(map[int64]bool)}
+}
+
+// read appends the pages that ptrs lead to. Their space becomes that of the
+// node which owner returns for each.
+func (r *pageReader) read(dst []byte, ptrs []format.Pointer, owner func(i int) *node) ([]byte, error) {
+	buffer := batchBuffers.Get().(*[batchSize]byte)
+	defer batchBuffers.Put(buffer)
+	for first := 0; first < len(ptrs); {
+		n, size := 0, 0
+		for ; first+n < len(ptrs) && size+paddedLength(ptrs[first+n]) <= batchSize/2; n++ {
+			ptr := ptrs[first+n]
+			if r.seen[ptr.At[0]] {
+				return nil, fmt.Errorf("%w: its catalog has the page at offset %d twice", format.ErrCorrupt, ptr.At[0])
+			}
+			r.seen[ptr.At[0]], size = true, size+paddedLength(ptr)
+			owner(first + n).addPage(ptr)
+		}
+		batch := ptrs[first : first+n]
+		pages, errs := r.readCopy(buffer[:batchSize/2], batch, 0)
+		others, otherErrs := pages, []error(nil)
+		if r.both || errs != nil {
+			others, otherErrs = r.readCopy(buffer[batchSize/2:], batch, 1)
+		}
+		for i, ptr := range batch {
+			failed := [2]error{errorAt(errs, i), errorAt(otherErrs, i)}
+			if failed[0] != nil && failed[1] != nil {
+				return nil, bothFailed(ptr, failed)
+			}
+			for which, err := range failed {
+				if err != nil {
+					r.badCopies[ptr.At[which]], owner(first+i).oneCopy = pageError(ptr, which, err), true
+				}
+			}
+			if failed[0] != nil {
+				pages[i] = others[i]
+			}
+			dst = append(dst, pages[i]...)
+		}
+		first += n
+	}
+	return dst, nil
+}
+
+func paddedLength(ptr format.Pointer) int { return extent.RoundUp(int(ptr.Length), format.Unit) }
+
+func errorAt(errs []error, i int) error {
+	if errs == nil {
+		return nil
+	}
+	return errs[i]
+}
+
+func pageError(ptr format.Pointer, which int, err error) error {
+	return fmt.Errorf("copy %d of a catalog page, at offset %d: %w", which+1, ptr.At[which], err)
+}
+
+// bothFailed is ErrCorrupt only if both copies were read and are wrong. After
+// any other failure the page may still be sound.
+func bothFailed(ptr format.Pointer, errs [2]error) error {
+	for i, err := range errs {
+		if !errors.Is(err, format.ErrCorrupt) {
+			return pageError(ptr, i, err)
+		}
+	}
+	return fmt.Errorf("%w: both copies of a catalog page are wrong, at offsets %d and %d", format.ErrCorrupt, ptr.At[0], ptr.At[1])
+}
+
+// readCopy reads one copy of each page into buffer. errs is nil if all are sound.
+func (r *pageReader) readCopy(buffer []byte, ptrs []format.Pointer, which int) (pages [][]byte, errs []error) {
+	requests := make([]volume.Request, len(ptrs))
+	for i, ptr := range ptrs {
+		requests[i] = volume.Request{Memory: buffer[:paddedLength(ptr)], Offset: ptr.At[which]}
+		pages, buffer = append(pages, buffer[:ptr.Length]), buffer[paddedLength(ptr):]
+	}
+	errs = r.vol.Submit(r.ctx, false, requests)()
+	for i, ptr := range ptrs {
+		err := errorAt(errs, i)
+		if errors.Is(err, io.EOF) {
+			err = fmt.Errorf("%w: the file ends before it", format.ErrCorrupt)
+		} else if err == nil && format.Checksum(pages[i]) != ptr.Sum {
+			err = fmt.Errorf("%w: it fails its checksum", format.ErrCorrupt)
+		}
+		if err != nil {
+			if errs == nil {
+				errs = make([]error, len(ptrs))
+			}
+			errs[i] = err
+		}
+	}
+	return pages, errs
+}
+
+// contents returns the bytes of a leaf or of the list of snapshots, given its
+// top page. They last until the next call.
+func (r *pageReader) contents(n *node, page []byte) ([]byte, error) {
+	for ptr := n.pointer; ptr.Kind == format.List; {
+		ptrs, err := ptr.Children(page)
+		if err != nil {
+			return nil, err
+		}
+		var size int64
+		for _, child := range ptrs {
+			size += int64(child.Length)
+		}
+		fileSize, err := r.vol.Length()
+		if err != nil {
+			return nil, err
+		} else if size > min(fileSize, format.MaxLeafSize) || len(ptrs) > format.MaxLeafSize/format.Unit {
+			return nil, fmt.Errorf("%w: its catalog has a leaf of %d bytes in %d pages", format.ErrCorrupt, size, len(ptrs))
+		}
+		if int64(cap(r.leaf)) < size {
+			r.leaf = make([]byte, size)
+		}
+		// The pages of one level follow each other, so they decode as one.
+		if page, err = r.read(r.leaf[:0], ptrs, func(int) *node { return n }); err != nil {
+			return nil, err
+		}
+		ptr = ptrs[0]
+	}
+	return page, nil
+}
+
+// readTop starts on a tree, and returns its top node with that node's page.
+func (r *pageReader) readTop(ptr format.Pointer) (*node, []byte, error) {
+	clear(r.seen)
+	n := &node{pointer: ptr}
+	page, err := r.read(nil, []format.Pointer{ptr}, func(int) *node { return n })
+	return n, page, err
+}
+
+// readList returns the entries of sb's list of snapshots, and the node of its pages.
+func (r *pageReader) readList(sb format.Superblock) ([]format.Snapshot, *node, error) {
+	if sb.Snapshots == (format.Pointer{}) {
+		return nil, nil, nil
+	}
+	n, p, err := r.readTop(sb.Snapshots)
+	if err == nil {
+		p, err = r.contents(n, p)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("the list of snapshots: %w", err)
+	}
+	list, err := format.DecodeSnapshots(p, sb.Commit)
+	return list, n, err
+}

@@ -1,0 +1,186 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// Pages move in batches of this size. It bounds their memory, and how long a
+// read of a tensor can queue behind them.
+const batchSize = 1 << 20
+
+var batchBuffers = sync.Pool{New: func() any { return (*[batchSize]byte)(volume.Aligned(batchSize)) }}
+
+// A pageWriter writes both copies of new pages, each into a block of its own.
+// The pages of a temporary store are never read, so there it writes nothing.
+// It belongs to the holder of the commit lock, who must close it.
+type pageWriter struct {
+	ctx     context.Context
+	catalog *Catalog
+	vol     *volume.Volume
+	block   int64
+	noGrow  bool // fail rather than make the file longer
+
+	places   [2][]volume.Extent // the blocks that are left for each copy
+	buffer   *[batchSize]byte
+	filled   int64
+	requests [2][]volume.Request
+	list     *node // kept until close
+	err      error
+}
+
+func (c *Catalog) newPageWriter(ctx context.Context) *pageWriter {
+	return &pageWriter{ctx: ctx, catalog: c, vol: c.vol, block: c.vol.Block()}
+}
+
+// writeDraft gives the new nodes of d their pages. The caller keeps those nodes
+// in the ledger, so that their pages are freed after a failure too.
+func (w *pageWriter) writeDraft(d *draft) error {
+	// Deleting a snapshot must always be possible, and it writes a new list.
+	var listBytes int64
+	if list := w.catalog.roots.Load().list; list != nil {
+		listBytes = w.blocksOf(list)
+	}
+	if err := w.place(d.pages(layout(w.block)), listBytes); err != nil || w.vol.Temporary() {
+		return err
+	}
+	var p []byte
+	for _, l := range d.leaves {
+		if p = p[:0]; int64(cap(p)) < l.size {
+			p = make([]byte, 0, max(l.size, w.block))
+		}
+		for _, e := range l.entries {
+			p = e.record(d.moves).Append(p)
+		}
+		w.writeBytes(l.node, p)
+	}
+	for _, dir := range d.directories {
+		p = p[:0]
+		height := uint8(1)
+		for _, child := range dir.children {
+			if p = child.pointer.Append(p); child.pointer.Kind == format.Directory {
+				height = child.pointer.Height + 1
+			}
+		}
+		dir.pointer = w.writePage(dir, p, format.Directory, height)
+	}
+	return w.err
+}
+
+// blocksOf returns the bytes of the blocks that n's pages lie in.
+func (w *pageWriter) blocksOf(n *node) (sum int64) {
+	for _, e := range n.extents {
+		sum += extent.RoundUp(e.Length, w.block)
+	}
+	return sum
+}
+
+// writeList writes the list of snapshots that replaces old, and leaves keepFree
+// bytes beside the room to write it once more.
+func (w *pageWriter) writeList(list []byte, old *node, keepFree int64) (*node, error) {
+	pages := format.PagesFor(int64(len(list)), w.block)
+	again := 2 * pages * w.block
+	if old != nil {
+		again = max(again-w.blocksOf(old), 0)
+	}
+	if err := w.place(pages, keepFree+again); err != nil || w.vol.Temporary() {
+		return nil, err
+	}
+	w.list = new(node)
+	w.catalog.ledger.keep(w.list, byWriter)
+	w.writeBytes(w.list, list)
+	return w.list, w.err
+}
+
+// place takes the blocks for the next n pages.
+func (w *pageWriter) place(n, keepFree int64) error {
+	if n == 0 || w.vol.Temporary() {
+		return nil
+	}
+	take := func() (err error) {
+		w.places, err = w.vol.PlacePages(n, keepFree)
+		return err
+	}
+	if w.noGrow {
+		return take()
+	}
+	return w.vol.WithGrowth(w.ctx, take)
+}
+
+// writeBytes makes p the contents of n: one page, or a list of pages.
+func (w *pageWriter) writeBytes(n *node, p []byte) {
+	kind, pageSize := format.Data, int(w.block)
+	for height := uint8(0); len(p) > pageSize; height++ {
+		var pointers []byte
+		for ; len(p) > 0; p = p[min(pageSize, len(p)):] {
+			pointers = w.writePage(n, p[:min(pageSize, len(p))], kind, height).Append(pointers)
+		}
+		p, kind, pageSize, n.pointer.Height = pointers, format.List, format.Fanout*format.PointerSize, height+1
+	}
+	n.pointer = w.writePage(n, p, kind, n.pointer.Height)
+}
+
+// writePage queues one page, whose space becomes n's.
+func (w *pageWriter) writePage(n *node, p []byte, kind format.Kind, height uint8) format.Pointer {
+	if w.filled == batchSize {
+		_ = w.flush() // it keeps its error
+	}
+	if w.buffer == nil {
+		w.buffer = batchBuffers.Get().(*[batchSize]byte)
+	}
+	block := w.buffer[w.filled : w.filled+w.block]
+	clear(block[copy(block, p):])
+	w.filled += w.block
+
+	ptr := format.Pointer{Sum: format.Checksum(p), Length: int32(len(p)), Kind: kind, Height: height}
+	for i := range w.places {
+		next := &w.places[i][0]
+		ptr.At[i] = next.Offset
+		if next.Offset, next.Length = next.Offset+w.block, next.Length-w.block; next.Length == 0 {
+			w.places[i] = w.places[i][1:]
+		}
+		w.requests[i] = volume.AppendRequest(w.requests[i], volume.Request{Memory: block, Offset: ptr.At[i]})
+		if used := extent.RoundUp(int64(len(p)), format.Unit); used < w.block {
+			w.vol.Free([]volume.Extent{{Offset: ptr.At[i] + used, Length: w.block - used}})
+		}
+	}
+	n.addPage(ptr)
+	return ptr
+}
+
+// addPage adds the space of both copies of a page to n's.
+func (n *node) addPage(ptr format.Pointer) {
+	for i, off := range ptr.At {
+		e := volume.Extent{Offset: off, Length: extent.RoundUp(int64(ptr.Length), format.Unit)}
+		// The two copies of a long leaf grow side by side.
+		if last := len(n.extents) - 2 + i; last >= 0 && n.extents[last].End() == off {
+			n.extents[last].Length += e.Length
+		} else {
+			n.extents = append(n.extents, e)
+		}
+	}
+}
+
+// flush writes the queued pages, and returns the first error so far.
+func (w *pageWriter) flush() error {
+	requests := append(w.requests[0], w.requests[1]...)
+	if w.err == nil && len(requests) > 0 {
+		if w.err = w.vol.Writable(); w.err == nil {
+			w.err = errors.Join(w.vol.Submit(w.ctx, true, requests)()...)
+		}
+	}
+	w.filled, w.requests = 0, [2][]volume.Request{}
+	return w.err
+}
+
+func (w *pageWriter) close() {
+	w.catalog.ledger.drop(w.list, byWriter)
+	if w.buffer != nil {
+		batchBuffers.Put(w.buffer)
+	}
+}

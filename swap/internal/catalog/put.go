@@ -1,0 +1,106 @@
+package catalog
+
+import (
+	"context"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// A Put is new values that have their space, and are not yet in the working
+// set. It belongs to one goroutine, which must call Release.
+type Put struct {
+	*Hold
+	set       *WorkingSet
+	metadata  map[string]string
+	edits     []edit
+	plannedAt uint64
+	installed bool
+}
+
+// Prepare takes all the space that entries and metadata need, so that a lack of
+// it shows before anything is written. The entries for which zeros reports true
+// get none. The working set keeps the entries.
+func (w *WorkingSet) Prepare(ctx context.Context, entries []*Entry, zeros func(i int) bool, metadata map[string]string) (*Put, error) {
+	p := &Put{set: w, metadata: metadata}
+	return p, w.withRoom(ctx, func() error {
+		w.changeMu.Lock()
+		defer w.changeMu.Unlock()
+		err := w.place(entries, zeros, func() error { return p.plan(entries) })
+		if err == nil {
+			p.Hold = w.owners.hold(entries)
+		}
+		return err
+	})
+}
+
+// place gives entries space and checksums to fill in, unless accept then fails.
+// It needs changeMu, and its caller must become their owner before unlocking that.
+func (w *WorkingSet) place(entries []*Entry, skip func(i int) bool, accept func() error) error {
+	sizes := make([]int64, len(entries))
+	for i, e := range entries {
+		if !skip(i) {
+			sizes[i] = e.Size
+		}
+	}
+	placed, err := w.vol.Place(sizes)
+	if err != nil {
+		return err
+	}
+	for i, e := range entries {
+		if sizes[i] > 0 {
+			e.storage = &storage{runs: placed[i]}
+			if e.sums == nil { // it is there after an earlier try
+				e.sums = make([]uint32, format.ChunkCount(e.Size))
+			}
+		}
+		e.measure()
+	}
+	if err = accept(); err != nil {
+		for _, runs := range placed {
+			w.vol.Free(volume.AppendExtents(nil, runs))
+		}
+	}
+	return err
+}
+
+// plan works out the edits against the present state, and checks them.
+func (p *Put) plan(entries []*Entry) (err error) {
+	w := p.set
+	p.edits, p.plannedAt = make([]edit, len(entries), len(entries)+len(p.metadata)), w.revision
+	for i, e := range entries {
+		p.edits[i] = w.editTo(e.key(), e)
+	}
+	if p.edits, err = w.appendPairs(p.edits, p.metadata); err != nil {
+		return err
+	}
+	return w.check(p.edits)
+}
+
+// Install makes the values and the metadata current, all or none.
+func (p *Put) Install(ctx context.Context) error {
+	w := p.set
+	return w.withRoom(ctx, func() error {
+		w.changeMu.Lock()
+		defer w.changeMu.Unlock()
+		var err error
+		if p.plannedAt == w.revision {
+			err = w.check(p.edits)
+		} else {
+			err = p.plan(p.Entries)
+		}
+		if p.installed = err == nil; p.installed {
+			w.apply(p.edits, nil)
+		}
+		return err
+	})
+}
+
+// Release frees what Install has not taken over.
+func (p *Put) Release() {
+	if p.Hold.Release(); !p.installed {
+		p.set.changeMu.Lock()
+		defer p.set.changeMu.Unlock()
+		p.set.settle()
+	}
+}

@@ -1,0 +1,139 @@
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+)
+
+// The methods here are the working set's part of commits and their reverse.
+// Their callers hold the commit lock.
+
+// A capture is the working set's changes, taken out for a commit.
+type capture struct {
+	changes map[key]change
+	edits   uint64
+}
+
+// capture freezes the contents and hands them to plan, which must make the
+// commit an owner of their data. Later changes count from here. It does nothing
+// and returns nil if there is no change, unless force is set.
+func (w *WorkingSet) capture(force bool, plan func(*version, map[key]change)) (*capture, error) {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	if err := w.settled(); err != nil || w.edits == w.committed && !force {
+		return nil, err
+	}
+	frozen, _ := w.frozenMaps()
+	c := &capture{w.changes, w.edits}
+	w.changes = make(map[key]change)
+	plan(&version{contents: frozen, tally: w.reserve.tally}, c.changes)
+	return c, nil
+}
+
+// putBack undoes capture after a commit that failed.
+func (w *WorkingSet) putBack(c *capture) {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	later := w.changes
+	w.changes = c.changes
+	for k, ch := range later {
+		w.track(edit{k, ch.before, ch.after})
+	}
+	w.recount()
+}
+
+// handOver completes capture after a commit, which owns the data from now on.
+// It needs changeMu.
+func (w *WorkingSet) handOver(c *capture) {
+	w.owners.update(storagesAfter(c.changes), disown)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.committed = c.edits
+}
+
+func storagesAfter(changes map[key]change) (storages []*storage) {
+	for _, ch := range changes {
+		storages = appendStorage(storages, ch.after)
+	}
+	return storages
+}
+
+// uncommittedEntries returns the entries that the last commit lacks. It needs changeMu.
+func (w *WorkingSet) uncommittedEntries() []*Entry {
+	entries := w.scratch.Values()
+	for ch := range maps.Values(w.changes) {
+		if ch.after != nil {
+			entries = append(entries, ch.after)
+		}
+	}
+	return entries
+}
+
+// reset drops all changes, and makes v the contents. It needs changeMu.
+func (w *WorkingSet) reset(v *version) {
+	var dropped []*storage
+	for _, e := range w.uncommittedEntries() {
+		dropped = appendStorage(dropped, e)
+	}
+	w.changes = make(map[key]change)
+	w.mu.Lock()
+	w.current = currentOf(v, w.vol.ReadOnly())
+	w.mu.Unlock()
+	w.owners.update(dropped, disown)
+}
+
+// rebase runs finish, and then takes rs as the roots that the changes build on.
+func (w *WorkingSet) rebase(rs *roots, finish func()) {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	finish()
+	w.base = rs.commit.version
+	listSize := int64(len(format.AppendSnapshots(nil, rs.entries())))
+	w.reserve.listPages, w.reserve.hasList = format.PagesFor(listSize, int64(w.page)), len(rs.kept) > 0
+	w.recount()
+}
+
+// recount works out the sums again from the base and the changes. It needs changeMu.
+func (w *WorkingSet) recount() {
+	w.reserve.tally, w.reserve.unwritten = w.base.tally, 0
+	for _, ch := range w.changes {
+		if ch.after != nil {
+			ch.after.measure() // Compact may have moved its data
+		}
+		w.page.replace(&w.reserve, ch.before, ch.after, false)
+	}
+	w.revision++
+	if !w.vol.ReadOnly() {
+		w.settle()
+	}
+}
+
+// withoutSweeps runs replace while no sweep that updates runs or starts.
+func (w *WorkingSet) withoutSweeps(ctx context.Context, replace func() error) error {
+	if err := w.replacing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer w.replacing.Release(1)
+	w.changeMu.Lock()
+	sweeping := w.sweeping
+	w.changeMu.Unlock()
+	if sweeping {
+		return ErrSweeping
+	}
+	return replace()
+}
+
+// holdUncommitted holds the tensors that the last commit lacks, and says why
+// some of the current ones cannot be read. It is refused during a sweep.
+func (w *WorkingSet) holdUncommitted() (_ *Hold, unusable map[string]error, _ error) {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	if w.sweeping {
+		return nil, nil, ErrSweeping
+	}
+	entries := slices.DeleteFunc(w.uncommittedEntries(), func(e *Entry) bool { return e.isPair || w.unusable[e.Name] != nil })
+	return w.hold(entries), maps.Clone(w.unusable), nil
+}

@@ -1,0 +1,168 @@
+package catalog
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+)
+
+// A relocation writes some pages again at new places, in every root that has
+// them, so that the roots share as much afterwards as before. It leaves alone the
+// roots that have readers. It runs once, under the commit lock.
+type relocation struct {
+	catalog *Catalog
+	pages   *pageWriter
+	picked  func(*node) bool
+	moves   moves // the data that has new places; its leaves are written again too
+
+	roots *roots
+	read  map[uint64]bool // the generations that have readers
+	fixed *walk           // all that those reach
+	next  map[*node]*node // for each node that was looked at, itself or its replacement
+	tops  []*node         // the new ones, which the ledger keeps until the end
+}
+
+func (c *Catalog) newRelocation(pages *pageWriter, picked func(*node) bool) *relocation {
+	r := &relocation{
+		catalog: c, pages: pages, picked: picked, moves: make(moves), roots: c.roots.Load(),
+		read: make(map[uint64]bool), fixed: newWalk(), next: make(map[*node]*node),
+	}
+	for _, root := range r.roots.all() {
+		if root.Name == "" && root != r.roots.commit || c.hasReader(root.Generation) {
+			r.read[root.Generation] = true
+			r.fixed.visit(root.node)
+		}
+	}
+	return r
+}
+
+func (c *Catalog) hasReader(generation uint64) bool {
+	if !c.vol.ExcludeReaders(generation) {
+		return true
+	}
+	c.vol.AdmitReaders(generation)
+	return false
+}
+
+// run reports whether anything has a new place. It first gives each version with
+// moved data to copyData, which may give up moves.
+func (r *relocation) run(copyData func([]*Entry) error) (changed bool, err error) {
+	c := r.catalog
+	defer func() {
+		for _, top := range r.tops {
+			c.ledger.drop(top, byWriter)
+		}
+	}()
+	commit, err := r.rewrite(r.roots.commit, copyData)
+	named := r.roots.named()
+	for i := 0; i < len(named) && err == nil; i++ {
+		named[i], err = r.rewrite(named[i], copyData)
+	}
+	if err != nil {
+		return false, err
+	}
+	t := c.transitionTo(commit, named)
+	if list := r.roots.list; list != nil && r.picked(list) {
+		t.roots.list = nil
+	}
+	if len(r.tops) == 0 && len(r.moves) == 0 && t.roots.list == r.roots.list {
+		return false, nil
+	}
+	err = t.publish(r.pages, func() {
+		if c.Working.owners.move(r.moves); commit.version != r.roots.commit.version {
+			c.Working.page.survey(commit.version)
+		}
+	})
+	if errors.Is(err, errReaderArrived) {
+		return true, nil // the next try leaves that reader's commit alone
+	}
+	return err == nil, err
+}
+
+// needsWork reports whether a page below n has to be written again.
+func (r *relocation) needsWork(n *node) bool {
+	if next := r.next[n]; next != nil {
+		return next != n
+	}
+	needs := !r.fixed.seenNodes[n] && n.lost == nil && (r.needsWriting(n) || slices.ContainsFunc(n.children, r.needsWork))
+	if !needs {
+		r.next[n] = n
+	}
+	return needs
+}
+
+func (r *relocation) needsWriting(n *node) bool {
+	return r.picked(n) || slices.ContainsFunc(n.storages, func(s *storage) bool { return r.moves[s] != nil })
+}
+
+// rewrite returns old with its new pages.
+func (r *relocation) rewrite(old root, copyData func([]*Entry) error) (root, error) {
+	if old.node == nil || r.read[old.Generation] || !r.needsWork(old.node) {
+		return old, nil
+	}
+	c := r.catalog
+	v, err := c.versionOf(old, newPageReader(r.pages.ctx, c.vol, false))
+	if err != nil {
+		return old, snapshotError(old.Name, err)
+	}
+	var entries []*Entry
+	leaves := make(map[*node]*leaf)
+	for _, l := range v.leaves {
+		if leaves[l.node] = l; r.next[l.node] == nil && r.needsWork(l.node) {
+			entries = append(entries, l.entries...)
+		}
+	}
+	if copyData != nil {
+		if err := copyData(entries); err != nil {
+			return old, err
+		}
+	}
+
+	d, next := &draft{moves: r.moves}, old
+	if next.node = r.replace(old.node, leaves, d); next.node == old.node {
+		return old, nil
+	}
+	c.ledger.keep(next.node, byWriter)
+	r.tops = append(r.tops, next.node)
+	if old.version != nil {
+		next.version = &version{contents: v.contents, tally: v.tally}
+		for _, l := range v.leaves {
+			next.version.leaves = append(next.version.leaves, &leaf{node: r.next[l.node], entries: l.entries})
+		}
+	}
+	err = r.pages.writeDraft(d)
+	next.Catalog = next.node.pointer
+	return next, err
+}
+
+// replace returns the node that takes n's place, and adds the new ones to d.
+func (r *relocation) replace(n *node, leaves map[*node]*leaf, d *draft) *node {
+	if r.needsWork(n); r.next[n] != nil {
+		return r.next[n]
+	}
+	next := new(node)
+	if l := leaves[n]; l != nil {
+		fresh := newLeaf(l.entries, 0)
+		for _, e := range l.entries {
+			fresh.size += e.record(r.moves).EncodedSize()
+		}
+		next, d.leaves = fresh.node, append(d.leaves, fresh)
+	} else {
+		for _, child := range n.children {
+			next.children = append(next.children, r.replace(child, leaves, d))
+		}
+		d.directories = append(d.directories, next)
+	}
+	r.next[n] = next
+	return next
+}
+
+// moves has the data that is getting new places.
+type moves map[*storage]*move
+
+type move struct {
+	runs   []format.Run // all of the value's, afterwards
+	parts  []format.Run // those parts of them that are new
+	copied bool
+}

@@ -1,0 +1,72 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+)
+
+var errNoSnapshot = fmt.Errorf("no such snapshot: %w", fs.ErrNotExist)
+
+func snapshotError(name string, err error) error {
+	return fmt.Errorf("snapshot %.200q: %w", name, err)
+}
+
+// Snapshots returns the named snapshots, oldest first.
+func (c *Catalog) Snapshots() (list []format.Snapshot) {
+	for _, r := range c.roots.Load().named() {
+		list = append(list, r.Snapshot)
+	}
+	return list
+}
+
+// changeSnapshot runs change, under the commit lock, on a snapshot that exists.
+func (c *Catalog) changeSnapshot(ctx context.Context, name string, change func(*roots, root, *pageWriter) error) error {
+	if err := c.lock(ctx); err != nil {
+		return err
+	}
+	defer c.unlock()
+	rs := c.roots.Load()
+	if name == "" {
+		return snapshotError(name, errNoSnapshot)
+	}
+	snapshot, err := rs.find(name)
+	if err != nil {
+		return err
+	}
+	if err := c.vol.Unchanged(rs.super); err != nil {
+		return err
+	}
+	pages := c.newPageWriter(ctx)
+	defer pages.close()
+	return change(rs, snapshot, pages)
+}
+
+// DeleteSnapshot drops a snapshot, durably, and leaves the working set as it is.
+func (c *Catalog) DeleteSnapshot(ctx context.Context, name string) error {
+	return c.changeSnapshot(ctx, name, func(rs *roots, _ root, pages *pageWriter) error {
+		others := slices.DeleteFunc(rs.named(), func(r root) bool { return r.Name == name })
+		return c.transitionTo(rs.commit, others).publish(pages, func() {})
+	})
+}
+
+// Revert makes a snapshot's contents the last commit and the working set.
+func (c *Catalog) Revert(ctx context.Context, name string) error {
+	w := c.Working
+	return c.changeSnapshot(ctx, name, func(rs *roots, snapshot root, pages *pageWriter) error {
+		return w.withoutSweeps(ctx, func() error {
+			v, err := c.versionOf(snapshot, newPageReader(ctx, c.vol, false))
+			if err != nil {
+				return snapshotError(name, err)
+			}
+			v = &version{contents: v.contents, leaves: v.leaves} // a copy, for survey to change
+			return c.transitionTo(rs.successor(snapshot.node, v), rs.named()).publish(pages, func() {
+				w.page.survey(v)
+				w.reset(v)
+			})
+		})
+	})
+}

@@ -1,0 +1,132 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+const (
+	// A writer keeps readers from a commit only while it makes the next one durable.
+	viewTimeout = time.Minute
+	viewPoll    = time.Millisecond
+)
+
+// A view is what makes a catalog the reader of one commit.
+type view struct {
+	// roots returns the roots as they are now, from the writer's memory or from the file.
+	roots func() (*roots, error)
+}
+
+// OpenView returns a catalog that has only the named snapshot, or the last commit
+// for "". No writer frees or moves what it holds until it is closed.
+func OpenView(vol *volume.Volume, name string) (*Catalog, error) {
+	return openView(vol, name, func() (*roots, error) { return readRoots(vol) })
+}
+
+// View is OpenView on c's volume. The result may outlive c. For a view, the last
+// commit is its own.
+func (c *Catalog) View(name string) (*Catalog, error) {
+	own := func() (*roots, error) { return c.roots.Load(), nil }
+	later := own
+	if c.view != nil {
+		later = c.view.roots
+	} else if !c.vol.Temporary() {
+		later = func() (*roots, error) { return readRoots(c.vol) }
+	}
+	now := own
+	if c.view != nil && name != "" {
+		now = later
+	}
+	v, err := openView(c.vol, name, now)
+	if err == nil {
+		v.view.roots = later
+	}
+	return v, err
+}
+
+func openView(vol *volume.Volume, name string, current func() (*roots, error)) (*Catalog, error) {
+	rs, r, err := addReader(vol, name, current)
+	if err != nil {
+		return nil, err
+	}
+	viewed := &roots{super: rs.super, usage: rs.usage, commit: root{Snapshot: r.Snapshot, version: r.version}}
+	for _, kept := range rs.named() {
+		viewed.kept = append(viewed.kept, root{Snapshot: kept.Snapshot})
+	}
+	if r.version == nil {
+		top, v, err := loadVersion(newPageReader(context.Background(), vol, false), rs.super, r.Catalog)
+		if viewed.commit.version = v; err != nil {
+			vol.RemoveReader(r.Generation)
+			return nil, err
+		}
+		if rs.super.Version == 1 { // whose superblock does not say
+			w := newWalk()
+			w.visit(top)
+			for _, e := range w.extents() {
+				viewed.usage.Commit += e.Length
+			}
+		}
+	}
+	c := newCatalog(vol)
+	c.view = &view{current}
+	c.roots.Store(viewed)
+	c.Working.current = currentOf(viewed.commit.version, true)
+	return c, nil
+}
+
+// addReader registers as a reader of the named root. A writer may drop that
+// root just before, so it counts only if it is still there afterwards.
+func addReader(vol *volume.Volume, name string, current func() (*roots, error)) (*roots, root, error) {
+	find := func() (*roots, root, error) {
+		rs, err := current()
+		if err != nil {
+			return nil, root{}, err
+		}
+		r, err := rs.find(name)
+		return rs, r, err
+	}
+	for deadline := time.Now().Add(viewTimeout); time.Now().Before(deadline); time.Sleep(viewPoll) {
+		rs, wanted, err := find()
+		if err != nil {
+			return nil, root{}, err
+		}
+		if ok, err := vol.AddReader(wanted.Generation, rs.super.Version); err != nil {
+			return nil, root{}, err
+		} else if !ok {
+			continue
+		}
+		rs, r, err := find()
+		if err == nil && r.Generation == wanted.Generation {
+			return rs, r, nil
+		}
+		if vol.RemoveReader(wanted.Generation); err != nil {
+			return nil, root{}, err
+		}
+	}
+	return nil, root{}, fmt.Errorf("%w: its writer has been in the middle of a commit for %v", volume.ErrLocked, viewTimeout)
+}
+
+// readRoots reads the superblock and the list of snapshots beside a writer. That
+// may reuse the list's pages at any time, but only after it has written a new superblock.
+func readRoots(vol *volume.Volume) (*roots, error) {
+	sb, err := vol.ReadRoot()
+	for deadline := time.Now().Add(viewTimeout); err == nil; {
+		list, _, listErr := newPageReader(context.Background(), vol, false).readList(sb)
+		if listErr == nil {
+			rs := &roots{super: sb, usage: sb.Usage, commit: root{Snapshot: format.Snapshot{Generation: sb.Commit, Catalog: sb.Catalog}}}
+			for _, entry := range list {
+				rs.kept = append(rs.kept, root{Snapshot: entry})
+			}
+			return rs, nil
+		}
+		before := sb
+		if sb, err = vol.ReadRoot(); err == nil && (sb == before || time.Now().After(deadline)) {
+			return nil, listErr
+		}
+	}
+	return nil, err
+}

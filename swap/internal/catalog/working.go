@@ -1,0 +1,229 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"sync"
+
+	"github.com/tidwall/btree"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+var (
+	// ErrNoTensor means that there is no tensor of a name.
+	ErrNoTensor = fmt.Errorf("no such tensor: %w", fs.ErrNotExist)
+	// ErrSweeping refuses a call that cannot run beside a sweep that updates.
+	ErrSweeping = errors.New("a sweep is running")
+	// ErrIncompleteSweep means that a failed sweep has left tensors half updated.
+	ErrIncompleteSweep = errors.New("a sweep stopped halfway; call Rollback to return to the last commit")
+)
+
+// A WorkingSet is the current tensors and metadata. It is safe for concurrent use.
+//
+// A change holds changeMu throughout, and mu only while it makes its result
+// visible. A read needs only mu, so a commit that is planning its pages does not
+// hold it up. No system call runs under either.
+type WorkingSet struct {
+	vol      *volume.Volume
+	page     layout
+	withRoom func(ctx context.Context, change func() error) error
+	owners   owners
+	// replacing keeps a sweep from starting while Revert replaces the contents.
+	replacing *semaphore.Weighted
+
+	changeMu sync.Mutex
+	base     *version       // the last commit
+	changes  map[key]change // since then, or since the commit that is being written
+	reserve  reserve
+	promised int64 // further bytes of reserve for the end of the running sweep
+	sweeping bool
+	revision uint64 // changes whenever an edit that was planned may be out of date
+
+	mu sync.Mutex // changing what follows takes both locks, and reading it either
+	current
+}
+
+// current is what a read sees.
+type current struct {
+	contents
+	scratch  btree.Map[string, *Entry]
+	unusable map[string]error // the tensors that a sweep is updating, or has spoiled
+
+	bytes int64 // of all tensors
+	// edits counts the changes that a commit would keep, and committed is that
+	// count when the last commit was taken.
+	edits, committed uint64
+	incomplete       bool // a sweep has spoiled a tensor that is not scratch
+	frozen           bool // nothing will change, so nobody need own anything
+}
+
+// A change is what became of a durable entry. Either side can be nil.
+type change struct{ before, after *Entry }
+
+func newWorkingSet(vol *volume.Volume, withRoom func(context.Context, func() error) error) *WorkingSet {
+	w := &WorkingSet{
+		vol: vol, page: layout(vol.Block()), withRoom: withRoom, replacing: semaphore.NewWeighted(1),
+		base: new(version), changes: make(map[key]change),
+	}
+	w.owners = owners{vol: vol, holds: make(map[*Hold]struct{}), vacated: make(map[*storage][]volume.Extent)}
+	return w
+}
+
+// currentOf returns the contents of v, for a working set to change or read.
+func currentOf(v *version, frozen bool) current {
+	shared := v.contents
+	return current{contents: shared.clone(), bytes: v.tally.tensorBytes, unusable: make(map[string]error), frozen: frozen}
+}
+
+func (c *current) lookup(k key) *Entry {
+	e, ok := c.mapOf(k.isPair).Get(k.name)
+	if !ok && !k.isPair {
+		e, _ = c.scratch.Get(k.name)
+	}
+	return e
+}
+
+// existing returns a tensor that may be unusable.
+func (c *current) existing(name string) (*Entry, error) {
+	if e := c.lookup(key{name: name}); e != nil {
+		return e, nil
+	}
+	return nil, tensor.Failed(name, ErrNoTensor)
+}
+
+// usable returns a tensor that can be read.
+func (c *current) usable(name string) (*Entry, error) {
+	if err := c.unusable[name]; err != nil {
+		return nil, tensor.Failed(name, err)
+	}
+	return c.existing(name)
+}
+
+// Stat returns a tensor's entry.
+func (w *WorkingSet) Stat(name string) (*Entry, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.existing(name)
+}
+
+// IsCurrent reports whether a read of e's name would return e.
+func (w *WorkingSet) IsCurrent(e *Entry) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now, _ := w.usable(e.Name)
+	return now == e
+}
+
+// Read holds the named tensors as they are at one instant.
+func (w *WorkingSet) Read(names []string) (*Hold, error) {
+	entries := make([]*Entry, len(names))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, name := range names {
+		var err error
+		if entries[i], err = w.usable(name); err != nil {
+			return nil, err
+		}
+	}
+	return w.hold(entries), nil
+}
+
+// ReadAll holds the named tensors, or for nil all that a commit would keep, and
+// returns the metadata of the same instant.
+func (w *WorkingSet) ReadAll(names []string) (*Hold, map[string]string, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var entries []*Entry
+	if names == nil {
+		if w.incomplete {
+			return nil, nil, ErrIncompleteSweep
+		}
+		for name, why := range w.unusable {
+			if _, durable := w.tensors.Get(name); durable {
+				return nil, nil, tensor.Failed(name, why)
+			}
+		}
+		entries = w.tensors.Values()
+	}
+	for _, name := range names {
+		e, err := w.usable(name)
+		if err != nil {
+			return nil, nil, err
+		}
+		entries = append(entries, e)
+	}
+	return w.hold(entries), metadataOf(&w.pairs), nil
+}
+
+func (w *WorkingSet) hold(entries []*Entry) *Hold {
+	if w.frozen {
+		return newHold(entries)
+	}
+	return w.owners.hold(entries)
+}
+
+// frozenMaps returns copies that can be read without a lock.
+func (w *WorkingSet) frozenMaps() (durable contents, scratch *btree.Map[string, *Entry]) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.clone(), w.scratch.Copy()
+}
+
+// Names yields the names that there are when the loop starts, in sorted order.
+func (w *WorkingSet) Names() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		durable, scratch := w.frozenMaps()
+		a, b := durable.tensors.Iter(), scratch.Iter()
+		for moreA, moreB := a.First(), b.First(); moreA || moreB; {
+			var name string
+			if moreA && (!moreB || a.Key() < b.Key()) {
+				name = a.Key()
+				moreA = a.Next()
+			} else {
+				name = b.Key()
+				moreB = b.Next()
+			}
+			if !yield(name) {
+				return
+			}
+		}
+	}
+}
+
+// Metadata returns a copy of the pairs.
+func (w *WorkingSet) Metadata() map[string]string {
+	durable, _ := w.frozenMaps()
+	return metadataOf(&durable.pairs)
+}
+
+func metadataOf(pairs *btree.Map[string, *Entry]) map[string]string {
+	metadata := make(map[string]string, pairs.Len())
+	pairs.Scan(func(key string, e *Entry) bool {
+		metadata[key] = e.value
+		return true
+	})
+	return metadata
+}
+
+// Totals returns the number and the bytes of the tensors, and whether a commit
+// would change anything.
+func (w *WorkingSet) Totals() (tensors int, bytes int64, uncommitted bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tensors.Len() + w.scratch.Len(), w.bytes, w.edits != w.committed
+}
+
+func (w *WorkingSet) clear() {
+	w.changeMu.Lock()
+	defer w.changeMu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.base, w.changes = nil, nil
+	w.current = current{edits: w.edits, committed: w.committed}
+}

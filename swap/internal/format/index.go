@@ -1,0 +1,161 @@
+package format
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// The limits of an index, which is the whole catalog of format 1 in one piece.
+const (
+	EmptyIndexSize = 16 + 8 + 4 + 4
+	MaxIndexSize   = 1 << 32
+)
+
+const chunkRecordSize = 8 + 4
+
+// An Index leads to the two copies of the index.
+type Index struct {
+	Size int64
+	At   [2]int64
+	Sum  uint32
+}
+
+const readSize = 1 << 20
+
+// VerifyIndex checks that the copy of sb's index at off has the right checksum.
+func VerifyIndex(file io.ReaderAt, off int64, sb Superblock) error {
+	sum := crc32.NewIEEE()
+	n, err := io.CopyBuffer(sum, io.NewSectionReader(file, off, sb.Index.Size), make([]byte, min(readSize, sb.Index.Size)))
+	switch {
+	case err != nil:
+		return err
+	case n < sb.Index.Size:
+		return errCutShort
+	case sum.Sum32() != sb.Index.Sum:
+		return errIndexSum
+	}
+	return nil
+}
+
+var (
+	errCutShort = fmt.Errorf("%w: index is cut short", ErrCorrupt)
+	errIndexSum = fmt.Errorf("%w: index fails its checksum", ErrCorrupt)
+)
+
+// ReadIndex calls visit for each record of the copy of sb's index at off. The
+// checksum comes last, so after an error the records must be dropped.
+//
+// Its memory grows with the valid bytes that it has read, whatever counts they
+// claim. It does not look for repeated names or overlapping chunks.
+func ReadIndex(file io.ReaderAt, off int64, sb Superblock, visit func(Record) error) error {
+	sum := crc32.NewIEEE()
+	src := io.TeeReader(io.NewSectionReader(file, off, sb.Index.Size), sum)
+	d := decoder{r: bufio.NewReaderSize(src, int(min(readSize, sb.Index.Size))), left: sb.Index.Size}
+
+	head := d.bytes(EmptyIndexSize)
+	if d.err == nil && ([16]byte(head) != sb.ID || le.Uint64(head[16:]) != sb.Generation) {
+		d.fail(errors.New("it belongs to another commit"))
+	}
+	pairs, tensors := int64(le.Uint32(head[24:])), int64(le.Uint32(head[28:]))
+	room := int64(MaxMetadataSize)
+	for i := int64(0); i < pairs+tensors && d.err == nil; i++ {
+		r := Record{IsPair: i < pairs}
+		if r.IsPair {
+			r.Name = d.text(&room)
+			r.Value = d.text(&room)
+		} else {
+			d.tensor(&r.Tensor)
+		}
+		if d.err == nil {
+			d.err = visit(r)
+		}
+	}
+	if d.err == nil && (d.left > 0 || sum.Sum32() != sb.Index.Sum) {
+		return errIndexSum
+	}
+	return d.err
+}
+
+// A decoder keeps its first error, and yields zeros after it.
+type decoder struct {
+	r    *bufio.Reader
+	left int64
+	buf  []byte
+	err  error
+}
+
+func (d *decoder) fail(why error) {
+	if d.err == nil {
+		d.err = fmt.Errorf("%w: index: %w", ErrCorrupt, why)
+	}
+}
+
+// bytes returns the next n bytes, which last until the next call.
+func (d *decoder) bytes(n int) []byte {
+	d.buf = slices.Grow(d.buf[:0], n)[:n]
+	if d.err == nil {
+		d.left -= int64(n)
+		if _, d.err = io.ReadFull(d.r, d.buf); errors.Is(d.err, io.EOF) || errors.Is(d.err, io.ErrUnexpectedEOF) {
+			d.err = errCutShort
+		}
+	}
+	if d.err != nil {
+		clear(d.buf)
+	}
+	return d.buf
+}
+
+func (d *decoder) text(room *int64) string {
+	n := int64(le.Uint32(d.bytes(4)))
+	if *room -= 4 + n; *room < 0 || n > d.left {
+		d.fail(errors.New("metadata is too long"))
+		return ""
+	}
+	// In steps, as the file may be far shorter than its superblock says.
+	var text strings.Builder
+	for ; n > 0 && d.err == nil; n -= ChunkSize {
+		text.Write(d.bytes(int(min(n, ChunkSize))))
+	}
+	if !utf8.ValidString(text.String()) {
+		d.fail(errors.New("metadata is not UTF-8"))
+	}
+	return text.String()
+}
+
+func (d *decoder) tensor(t *Tensor) {
+	head := d.bytes(4)
+	nameLength, code, rank := int(le.Uint16(head)), int(head[2]), int(head[3])
+	if code >= len(tensor.Types) {
+		d.fail(fmt.Errorf("unknown dtype %d", code))
+		return
+	}
+	t.Name, t.DType = string(d.bytes(nameLength)), tensor.Types[code].Name
+	t.Shape = slices.Grow(t.Shape, rank)
+	for range rank {
+		t.Shape = append(t.Shape, int64(le.Uint64(d.bytes(8))))
+	}
+	var err error
+	t.Size, err = tensor.Size(t.DType, t.Shape)
+	if err = errors.Join(err, tensor.CheckName(t.Name)); err != nil {
+		d.fail(err)
+	}
+	for start := int64(0); start < t.Size && d.err == nil; start += ChunkSize {
+		p := d.bytes(chunkRecordSize)
+		off, sum := int64(le.Uint64(p)), le.Uint32(p[8:])
+		if off == 0 && sum == 0 {
+			continue // zeros
+		} else if !validOffset(off) {
+			d.fail(fmt.Errorf("chunk at impossible offset %d", off))
+		}
+		t.Runs = AppendRun(t.Runs, Run{start, min(ChunkSize, t.Size-start), off, len(t.Sums)})
+		t.Sums = append(t.Sums, sum)
+	}
+}

@@ -1,0 +1,50 @@
+package format
+
+import (
+	"encoding/binary"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// MaxSnapshots bounds the list, with the entries that are kept for readers.
+const MaxSnapshots = 1 << 16
+
+// A Snapshot is an entry of the list of commits that are kept.
+type Snapshot struct {
+	Name       string // empty if the commit is kept only for a reader
+	Generation uint64
+	Time       int64 // in nanoseconds since 1970
+	Catalog    Pointer
+}
+
+// AppendSnapshots appends the encoded list, which must be in order of generation.
+func AppendSnapshots(p []byte, list []Snapshot) []byte {
+	for _, s := range list {
+		p = binary.AppendUvarint(appendText(p, s.Name), s.Generation)
+		p = s.Catalog.Append(le.AppendUint64(p, uint64(s.Time)))
+	}
+	return p
+}
+
+// DecodeSnapshots parses the list of a store whose last commit has that generation.
+func DecodeSnapshots(encoded []byte, commit uint64) (list []Snapshot, _ error) {
+	p, names, previous := parser{part: "the list of snapshots", rest: encoded}, make(map[string]bool), uint64(0)
+	for len(p.rest) > 0 {
+		s := Snapshot{Name: p.text(tensor.MaxNameLength)}
+		s.Generation = uint64(p.number(int64(commit)))
+		fixed := p.bytes(8 + PointerSize)
+		if p.err != nil {
+			break
+		}
+		var ok bool
+		s.Time = int64(le.Uint64(fixed))
+		if s.Catalog, ok = decodePointer(fixed[8:]); !ok || s.Generation <= previous || names[s.Name] || len(list) == MaxSnapshots {
+			p.fail("has an impossible entry")
+		}
+		list, names[s.Name], previous = append(list, s), s.Name != "", s.Generation
+	}
+	if p.err != nil {
+		return nil, p.err
+	}
+	return list, nil
+}

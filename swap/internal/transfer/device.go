@@ -1,0 +1,60 @@
+package transfer
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+)
+
+// A flow stands still during each copy to or from a device, so a few take
+// turns. Then the link stays busy while the others compute checksums.
+const (
+	deviceFlows       = 3
+	deviceFlowScratch = 16 << 20
+)
+
+// runOnDevices moves tensors through scratch memory, where a read is verified
+// before any of it goes to the device.
+func (s *Scheduler) runOnDevices(ctx context.Context, write bool, jobs []Job) error {
+	if len(jobs) == 0 {
+		return nil
+	}
+	flows, ctx := errgroup.WithContext(ctx)
+	var returned [deviceFlows]bool
+	for turn := range int64(deviceFlows) {
+		flows.Go(func() error {
+			f := s.newFlow(ctx, write, deviceFlowScratch)
+			err := f.run(func() { f.addDevices(jobs, turn) })
+			returned[turn] = true
+			return err
+		})
+	}
+	err := flows.Wait()
+	for _, ok := range returned {
+		if !ok && err == nil {
+			return errAbandoned // the copy hook ended the goroutine
+		}
+	}
+	return err
+}
+
+// addDevices queues the waves of jobs that fall to one turn.
+func (f *flow) addDevices(jobs []Job, turn int64) {
+	move := devcopy.ToDevice
+	if f.write {
+		move = devcopy.FromDevice
+	}
+	var passed int64
+	for _, j := range jobs {
+		part := j
+		part.Copy = func(p []byte, off int64) error { return move(j.Device, p, off) }
+		for part.Start = j.Start; part.Start < j.End && f.err == nil; part.Start = part.End {
+			if part.End = min(part.Start+WaveSize, j.End); passed/WaveSize%deviceFlows == turn {
+				f.add(part)
+			}
+			passed += part.End - part.Start
+		}
+	}
+}

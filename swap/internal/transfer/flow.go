@@ -1,0 +1,252 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/pinned"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+const (
+	// WaveSize is how much is submitted at once. Larger transfers are no faster.
+	WaveSize = 4 << 20
+	// FlowScratch is the most scratch memory that one call holds.
+	FlowScratch = 32 << 20
+
+	maxWaves = 64 // in flight for one flow
+	// A lone request up to this size is made on the caller's thread.
+	inlineSize = 256 << 10
+)
+
+var errAbandoned = errors.New("abandoned")
+
+// A flow runs jobs in one direction. It submits them in waves and keeps many in
+// flight, so that checksums and copies run while the disk works.
+//
+// A flow belongs to one goroutine at a time. After its first error it does
+// nothing more. It must be finished, also after a panic, before the memory
+// that was given to it is used again.
+type flow struct {
+	scheduler *Scheduler
+	ctx       context.Context
+	cancel    context.CancelFunc
+	write     bool
+	unit      int // what the length of a request is rounded up to
+
+	maxScratch int64
+	scratch    *Budget // nil until it is needed
+
+	filling  wave
+	inFlight []wave
+	err      error
+}
+
+type wave struct {
+	pieces   []piece
+	requests []volume.Request
+	wait     func() []error // nil if there is nothing to wait for
+	buffers  []*pinmem.Buffer
+	size     int
+}
+
+func (s *Scheduler) newFlow(ctx context.Context, write bool, maxScratch int64) *flow {
+	// Reads use the format's unit, as the file may end with it.
+	f := &flow{scheduler: s, write: write, unit: format.Unit, maxScratch: maxScratch}
+	if write {
+		f.unit = int(s.vol.Block())
+	}
+	f.ctx, f.cancel = context.WithCancel(ctx)
+	return f
+}
+
+func (f *flow) fail(err error) {
+	if f.err == nil && err != nil {
+		f.err = err
+		f.cancel()
+	}
+}
+
+// borrow returns n bytes of pinned memory for the next piece, with capacity to
+// the end of their block, or nil after an error.
+func (f *flow) borrow(n int) []byte {
+	if f.scratch == nil {
+		f.scratch = f.scheduler.account.scratchBudget(f.maxScratch)
+	}
+	for f.err == nil {
+		// With nothing of its own to wait for, a flow must not wait: the other
+		// holders of scratch memory may be waiting on its caller.
+		b, err := f.scratch.TryAlloc(int64(extent.RoundUp(n, f.unit)), f.scratch.Used() > 0)
+		if f.fail(err); b != nil {
+			f.filling.buffers = append(f.filling.buffers, b)
+			return b.Bytes()[:n]
+		}
+		if len(f.inFlight) == 0 {
+			f.submit(false)
+		}
+		f.complete()
+	}
+	return nil
+}
+
+// add queues a job with Memory or Copy.
+func (f *flow) add(j Job) {
+	// A small, ragged tensor goes through scratch memory whole, so that it
+	// merges with its neighbours into one request.
+	if memory := j.Memory; j.Copy == nil && !j.Padded && len(memory) <= format.ChunkSize && (uintptr(len(memory))|pinned.Addr(memory))%uintptr(f.unit) != 0 {
+		j.Copy = func(p []byte, _ int64) error {
+			if f.write {
+				copy(p, memory)
+			} else {
+				copy(memory, p)
+			}
+			return nil
+		}
+	}
+	for off := j.Start; off < j.End && f.err == nil; off += WaveSize {
+		p := piece{name: j.Name, runs: j.Runs, sums: j.Sums, start: off, damaged: j.Damaged}
+		n := min(j.End-off, WaveSize)
+		if j.Copy == nil {
+			p.memory = j.Memory[off-j.Start:][:n]
+		} else if p.memory = f.borrow(int(n)); !f.write {
+			p.deliver = j.Copy
+		} else if f.err == nil {
+			if err := j.Copy(p.memory, off); err != nil {
+				f.fail(tensor.Failed(j.Name, err))
+			}
+		}
+		f.addPiece(&p, j.Padded || j.Copy != nil)
+	}
+}
+
+// addPiece queues p. If padded is set, the memory from the end of p.memory to
+// the end of its block is the flow's to use too.
+func (f *flow) addPiece(p *piece, padded bool) {
+	p.direct = p.memory[:extent.RoundDown(len(p.memory), f.unit)]
+	if rest := len(p.memory) - len(p.direct); rest > 0 && padded {
+		p.direct = p.memory[:len(p.direct)+f.unit]
+		clear(p.direct[len(p.memory):]) // or stale memory would reach the disk
+	} else if rest > 0 {
+		if p.tail = f.borrow(rest); f.write && f.err == nil {
+			copy(p.tail, p.memory[len(p.direct):])
+			clear(p.tail[rest:f.unit])
+		}
+	}
+	if f.err != nil {
+		return
+	}
+	w := &f.filling
+	w.requests = p.appendRequests(w.requests, f.unit)
+	w.pieces = append(w.pieces, *p)
+	if w.size += max(len(p.memory), f.unit); w.size >= WaveSize {
+		if f.submit(false); len(f.inFlight) > maxWaves {
+			f.complete()
+		}
+	}
+}
+
+// submit sends off the wave that is being filled. If idle is set, the caller has
+// nothing else to do.
+func (f *flow) submit(idle bool) {
+	vol, w := f.scheduler.vol, f.filling
+	f.filling = wave{}
+	if f.fail(f.ctx.Err()); f.write && f.err == nil && len(w.requests) > 0 {
+		f.fail(vol.Writable())
+	}
+	switch {
+	case f.err != nil:
+		w.pieces = nil
+	case idle && len(w.requests) == 1 && w.size <= inlineSize:
+		move := vol.ReadAt
+		if f.write {
+			move = vol.WriteAt
+		}
+		if _, err := move(w.requests[0].Memory, w.requests[0].Offset); err != nil {
+			w.wait = func() []error { return []error{err} }
+		}
+	case len(w.requests) > 0:
+		w.wait = vol.Submit(f.ctx, f.write, w.requests)
+	}
+	f.inFlight = append(f.inFlight, w)
+	for i := 0; f.write && i < len(w.pieces); i++ {
+		w.pieces[i].sum()
+	}
+}
+
+// complete waits for the oldest wave, and checks and delivers what it has read.
+func (f *flow) complete() {
+	w := f.inFlight[0]
+	f.inFlight[0], f.inFlight = wave{}, f.inFlight[1:]
+	defer func() {
+		for _, b := range w.buffers {
+			f.fail(f.scratch.Free(b))
+		}
+	}()
+	var errs []error
+	if w.wait != nil {
+		errs = w.wait()
+	}
+	for i := 0; i < len(w.pieces) && f.err == nil; i++ {
+		p := &w.pieces[i]
+		var err error
+		if errs != nil {
+			err = f.errorOf(&w, i, errs)
+		}
+		if !f.write {
+			err = p.verify(err)
+		}
+		if p.damaged != nil && volume.IsDamage(err) {
+			p.damaged(err)
+			continue
+		}
+		if err == nil && p.deliver != nil {
+			err = p.deliver(p.memory, p.start)
+		}
+		if err != nil {
+			f.fail(tensor.Failed(p.name, err))
+		}
+	}
+}
+
+// errorOf returns how the requests of piece i failed. If it shared a failed read
+// with a neighbour, the fault may be the neighbour's, so it is read again alone.
+func (f *flow) errorOf(w *wave, i int, errs []error) error {
+	p := w.pieces[i]
+	err := cmp.Or(errs[p.first:p.end]...)
+	if f.write || !volume.IsDamage(err) || len(w.pieces) == 1 {
+		return err
+	}
+	return cmp.Or(f.scheduler.vol.Submit(f.ctx, false, p.appendRequests(nil, f.unit))()...)
+}
+
+// finish completes all that was queued and returns the first error.
+func (f *flow) finish() error {
+	if len(f.filling.pieces)+len(f.filling.buffers) > 0 {
+		f.submit(len(f.inFlight) == 0)
+	}
+	for len(f.inFlight) > 0 {
+		f.complete()
+	}
+	if f.cancel(); f.scratch != nil {
+		f.scratch.Close()
+		f.scratch = nil
+	}
+	return f.err
+}
+
+// run finishes the flow after queue has filled it, even if the caller's code
+// panics on the way.
+func (f *flow) run(queue func()) error {
+	defer func() {
+		f.fail(errAbandoned)
+		_ = f.finish() // a no-op unless a panic is passing
+	}()
+	f.fail(f.ctx.Err())
+	queue()
+	return f.finish()
+}

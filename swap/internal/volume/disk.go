@@ -1,0 +1,92 @@
+package volume
+
+import (
+	"context"
+	"io"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// A Disk is all that a volume asks of its file. Tests put a simulated one in
+// its place, which loses what was not synced. It is safe for concurrent use.
+type Disk interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	// Submit starts the requests and returns a Waiter for each.
+	Submit(ctx context.Context, write bool, requests []Request) []Waiter
+	Sync() error
+	Stat() (size int64, unlinked bool, err error)
+	Allocate(off, n int64) error
+	Truncate(size int64) error
+	Mode() aio.Mode
+	LockByte(off int64, lock sysio.Lock) (bool, error)
+	// Unlock gives up the lock on the whole file.
+	Unlock() error
+}
+
+// A Request is one read or write. Its memory is the disk's until its Waiter returns.
+type Request struct {
+	Memory []byte
+	Offset int64
+}
+
+// AppendRequest adds r to requests, as a part of the last one if it goes on from
+// there in both the file and the memory.
+func AppendRequest(requests []Request, r Request) []Request {
+	if n := len(requests); n > 0 {
+		last := &requests[n-1]
+		size := len(last.Memory)
+		if last.Offset+int64(size) == r.Offset && cap(last.Memory)-size >= len(r.Memory) && &last.Memory[:size+1][size] == &r.Memory[0] {
+			last.Memory = last.Memory[:size+len(r.Memory)]
+			return requests
+		}
+	}
+	return append(requests, r)
+}
+
+// A Waiter waits for a Request, and returns the bytes that it moved.
+type Waiter interface{ Wait() (int, error) }
+
+// fileDisk is a real file. Its locks are on the descriptor that does the I/O,
+// so after a kill they last until the process's last write has landed.
+type fileDisk struct {
+	*aio.File
+	engine *aio.Engine
+}
+
+func (d fileDisk) Submit(ctx context.Context, write bool, requests []Request) []Waiter {
+	newOp := aio.NewRead
+	if write {
+		newOp = aio.NewWrite
+	}
+	ops, waiters := make([]*aio.Op, len(requests)), make([]Waiter, len(requests))
+	for i, r := range requests {
+		ops[i] = newOp(d.File, r.Memory, r.Offset)
+		waiters[i] = ops[i]
+	}
+	_ = d.engine.Submit(ctx, ops...) // refused ops end with its error
+	return waiters
+}
+
+func (d fileDisk) Stat() (size int64, unlinked bool, err error) {
+	err = d.Control(func(fd uintptr) error {
+		info, err := sysio.Stat(int(fd))
+		size, unlinked = info.Size, info.Unlinked
+		return err
+	})
+	return size, unlinked, err
+}
+
+func (d fileDisk) LockByte(off int64, lock sysio.Lock) (ok bool, err error) {
+	err = d.Control(func(fd uintptr) (err error) {
+		ok, err = sysio.LockByte(int(fd), off, lock)
+		return err
+	})
+	return ok, err
+}
+
+func (d fileDisk) Unlock() error {
+	return d.Control(func(fd uintptr) error { return sysio.Unlock(int(fd)) })
+}

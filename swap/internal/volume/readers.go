@@ -1,0 +1,118 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// Each generation has a byte of the file to lock, far beyond any data. A reader
+// holds a shared lock on it. A writer needs the exclusive lock to free what the
+// generation holds. The kernel drops the locks of a process that dies.
+func lockOffset(generation uint64) int64 { return int64(1<<62 + generation%(1<<62)) }
+
+// readerLocks counts the locks of this descriptor, which the kernel does not
+// hold against each other.
+type readerLocks struct {
+	mu       sync.Mutex
+	holders  map[uint64]int // by generation: the number of readers, or excluded
+	keepLock bool           // a reader depends on the lock of the whole file
+}
+
+const excluded = -1
+
+func (v *Volume) lockByte(generation uint64, lock sysio.Lock) (bool, error) {
+	if v.options.Temporary {
+		return true, nil // no other process can open it
+	}
+	return v.disk.LockByte(lockOffset(generation), lock)
+}
+
+func (r *readerLocks) set(generation uint64, holders int) {
+	if holders == 0 {
+		delete(r.holders, generation)
+		return
+	}
+	if r.holders == nil {
+		r.holders = make(map[uint64]int)
+	}
+	r.holders[generation] = holders
+}
+
+// AddReader keeps every writer from freeing a generation, until RemoveReader.
+// It reports false while a writer is about to do that. The caller must then
+// make sure that the generation still exists.
+//
+// The writers of format 1 know nothing of this, so for a reader of that format
+// the volume keeps its lock on the whole file instead.
+func (v *Volume) AddReader(generation uint64, version int) (bool, error) {
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch n := r.holders[generation]; {
+	case n == excluded:
+		return false, nil
+	case version == 1:
+		r.keepLock = true
+	case n == 0:
+		ok, err := v.lockByte(generation, sysio.Shared)
+		if err != nil && !v.options.BesideWriter {
+			r.keepLock = true // which does as well, for a reader in the process that has it
+		} else if err != nil {
+			return false, fmt.Errorf("a reader beside a writer needs byte-range locks: %w", err)
+		} else if !ok {
+			return false, nil
+		}
+	}
+	r.set(generation, r.holders[generation]+1)
+	return true, nil
+}
+
+// RemoveReader undoes one AddReader.
+func (v *Volume) RemoveReader(generation uint64) {
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.set(generation, r.holders[generation]-1); r.holders[generation] == 0 {
+		_, _ = v.lockByte(generation, sysio.Unlocked) // at worst it lasts until Close
+	}
+}
+
+// ExcludeReaders reports whether a generation has no reader, in any process. If
+// so, it gets none until AdmitReaders. It never waits.
+func (v *Volume) ExcludeReaders(generation uint64) bool {
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holders[generation] != 0 {
+		return false
+	}
+	// Without such locks nobody can be reading. Any other failure may hide a reader.
+	if ok, err := v.lockByte(generation, sysio.Exclusive); !ok && !errors.Is(err, errors.ErrUnsupported) {
+		return false
+	}
+	r.set(generation, excluded)
+	return true
+}
+
+// AdmitReaders undoes ExcludeReaders.
+func (v *Volume) AdmitReaders(generation uint64) {
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.set(generation, 0)
+	_, _ = v.lockByte(generation, sysio.Unlocked) // at worst it lasts until Close
+}
+
+// Unlock lets another writer open the file while the readers of this volume go on.
+func (v *Volume) Unlock() error {
+	r := &v.readers
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.keepLock || len(r.holders) == 0 || v.options.Temporary {
+		return nil // Close does it
+	}
+	return v.disk.Unlock()
+}
