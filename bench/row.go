@@ -13,6 +13,7 @@ import (
 var groups = []group{
 	{"engine", engineRows},
 	{"store", storeRows},
+	{"catalog", catalogRows},
 	{"files", fileRows},
 	{"pipeline", pipelineRows},
 	{"hook", hookRows},

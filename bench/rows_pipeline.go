@@ -15,6 +15,7 @@ var pipelineRows = []row{
 	{"sweep-empty", "a sweep with an empty function over 4 large tensors", withFixture(emptySweepRow(0, speed.atLeast(0.8)))},
 	{"sweep-small", "the same over tensors of 16 KiB", withFixture(emptySweepRow(16*kib, speed.shown()))},
 	{"prefetch", "prefetch of tensors of 1 MiB", withFixture(prefetchRow)},
+	{"step-beside-view", "a sweep and a commit while a reader holds a view, and while none does", stepBesideViewRow},
 }
 
 const groupSize = 4
@@ -150,4 +151,37 @@ func prefetchRow(f fixture) ([]side, error) {
 		verify: func() error { return pass(f.data.verify) },
 	}
 	return []side{f.timed("prefetch", ours), f.wholeFile("engine", fixture.reads).want(speed.atLeast(0.85), cpu.shown())}, nil
+}
+
+// stepBesideViewRow has a reader with a descriptor and an engine of its own, so
+// the kernel and the writer cannot tell it from another process.
+func stepBesideViewRow(r *rig) ([]side, error) {
+	path, err := r.storePath(2)
+	if err != nil {
+		return nil, err
+	}
+	store, err := r.keptOpen(path)
+	if err != nil {
+		return nil, err
+	}
+	var group swap.Group
+	for i := range groupSize {
+		info := byteVector(i, int(r.size/2/groupSize))
+		if err := store.PutZeros(r.ctx, info); err != nil {
+			return nil, err
+		}
+		group.Update = append(group.Update, info.Name)
+	}
+	alone := r.timed("no reader", batch{bytes: r.size, ops: 1, do: func() error {
+		return errors.Join(store.Sweep(r.ctx, []swap.Group{group}, swap.SweepOptions{}, noUpdate), store.Commit(r.ctx))
+	}})
+	besideView := side{name: "beside a view", run: func() (sample, error) {
+		view, err := swap.OpenSnapshot(path, "", swap.Options{})
+		if err != nil {
+			return sample{}, err
+		}
+		s, err := alone.run()
+		return s, errors.Join(err, view.Close(), store.Commit(r.ctx)) // which frees what it held
+	}}
+	return []side{besideView, alone.want(speed.atLeast(0.95))}, nil
 }

@@ -1,24 +1,28 @@
 package bench
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
+	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
 var storeRows = []row{
 	{"put", "Put of one tensor, checksums on", withFixture(storeRow(shelf.puts, fixture.writes, 0, 0.85))},
 	{"get", "Get of one tensor, checksums on", withFixture(storeRow(shelf.gets, fixture.reads, 0, 0.85))},
-	{"small-put", "Put of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.puts, fixture.writes, 16*kib, 0.5))},
-	{"small-get", "Get of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.gets, fixture.reads, 16*kib, 0.5))},
+	{"small-put", "Put of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.puts, fixture.writes, 16*kib, 0.7))},
+	{"small-get", "Get of 4096 tensors of 16 KiB in one batch", withFixture(storeRow(shelf.gets, fixture.reads, 16*kib, 0.7))},
 	{"scale-open", "Open at 1,000,000 and at 100,000 tensors", scaleRow(openSide, duration.atMost(linear), counted("heap", "MiB").atMost(linear))},
 	{"scale-put", "one small Put at those two sizes", scaleRow(putSide, latency.atMost(noise))},
 	{"scale-commit", "Commit at those two sizes", scaleRow(commitSide, duration.atMost(linear))},
+	{"idle-memory", "pinned memory of a store that has streamed, swept and prefetched, and is now idle", idleMemoryRow},
 }
 
 // A shelf is a temporary store on a fixture's engine, with tensors over the fixture's buffer.
@@ -203,4 +207,27 @@ func commitSide(r *rig, name, path string) side {
 			do:     func() error { return store.Commit(r.ctx) },
 		}
 	})
+}
+
+// idleTime is a little more than a store keeps unused memory for.
+const idleTime = 1100 * time.Millisecond
+
+func idleMemoryRow(r *rig) ([]side, error) {
+	data := make([]byte, r.size/16)
+	info := byteVector(0, len(data))
+	ours := side{name: "store", run: func() (sample, error) {
+		before := pinmem.ReadStats().Bytes
+		store, err := swap.Open(r.dir.path, swap.Options{Temporary: true})
+		if err != nil {
+			return sample{}, err
+		}
+		err = errors.Join(store.PutFrom(r.ctx, info, bytes.NewReader(data)),
+			store.Sweep(r.ctx, []swap.Group{{Update: []string{info.Name}}}, swap.SweepOptions{}, noUpdate))
+		for _, loanErr := range store.Prefetch(r.ctx, []string{info.Name}, int64(len(data))) {
+			err = errors.Join(err, loanErr)
+		}
+		time.Sleep(idleTime)
+		return sample{count: float64(pinmem.ReadStats().Bytes-before) / mib}, errors.Join(err, store.Close())
+	}}
+	return []side{ours.want(counted("pinned", "MiB").atMost(4))}, nil
 }

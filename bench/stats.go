@@ -19,6 +19,7 @@ type sample struct {
 	elapsed, cpu time.Duration
 	bytes, ops   int64
 	count        float64 // whatever a row counts beside time
+	peak         float64 // the most that count was on the way, where a row watches that
 }
 
 // time runs do and adds its wall time and the process's CPU time to s.

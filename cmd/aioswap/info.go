@@ -32,18 +32,25 @@ type summary struct {
 	Direct         bool              `json:"direct"`
 	BufferedReason string            `json:"buffered_reason,omitempty"`
 	Metadata       map[string]string `json:"metadata"`
+	Snapshots      int               `json:"snapshots"`
+	SnapshotBytes  int64             `json:"snapshot_bytes"`
+	ReaderBytes    int64             `json:"reader_bytes"`
 }
 
 func infoCommand() *cobra.Command {
 	var asJSON bool
+	var snapshot string
 	cmd := &cobra.Command{
 		Use:   "info STORE",
 		Short: "Show a store's format, use of space and metadata",
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withStore(args[0], forReading, func(store *swap.Store) error {
+			return withView(args[0], snapshot, func(store *swap.Store) error {
 				st := store.Stats()
-				s := summary{st.Version, st.Generation, st.Tensors, st.TensorBytes, st.FileSize, st.FreeBytes, st.Mode.Direct, st.Mode.Reason, map[string]string{}}
+				s := summary{
+					st.Version, st.Generation, st.Tensors, st.TensorBytes, st.FileSize, st.FreeBytes, st.Mode.Direct, st.Mode.Reason,
+					map[string]string{}, st.Snapshots, st.SnapshotBytes, st.ReaderBytes,
+				}
 				maps.Copy(s.Metadata, store.Metadata())
 				if asJSON {
 					return printJSON(cmd.OutOrStdout(), s)
@@ -53,6 +60,7 @@ func infoCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, with sizes in bytes")
+	snapshotFlag(cmd, &snapshot)
 	return cmd
 }
 
@@ -64,6 +72,8 @@ func (s summary) print(w io.Writer) {
 	fmt.Fprintf(w, "format\t%d\ngeneration\t%d\ntensors\t%d\n", s.Version, s.Generation, s.Tensors)
 	fmt.Fprintf(w, "tensor data\t%s\nfile size\t%s\nfree\t%s\n", size.Format(s.TensorBytes), size.Format(s.FileSize), size.Format(s.FreeBytes))
 	fmt.Fprintf(w, "I/O\t%s\n", mode)
+	fmt.Fprintf(w, "snapshots\t%d, holding %s beyond the last commit\n", s.Snapshots, size.Format(s.SnapshotBytes))
+	fmt.Fprintf(w, "readers\tholding %s beyond both\n", size.Format(s.ReaderBytes))
 	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
 		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(s.Metadata[key]))
 	}

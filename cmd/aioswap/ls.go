@@ -24,13 +24,14 @@ type tensorRow struct {
 
 func lsCommand() *cobra.Command {
 	var asJSON bool
+	var snapshot string
 	cmd := &cobra.Command{
 		Use:   "ls STORE",
 		Short: "List the tensors: name, dtype, shape and size",
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var rows []tensorRow
-			err := withStore(args[0], forReading, func(store *swap.Store) error {
+			err := withView(args[0], snapshot, func(store *swap.Store) error {
 				rows = make([]tensorRow, 0, store.Stats().Tensors)
 				for name := range store.Names() {
 					info, err := store.Stat(name)
@@ -51,6 +52,7 @@ func lsCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON, with sizes in bytes")
+	snapshotFlag(cmd, &snapshot)
 	return cmd
 }
 

@@ -35,8 +35,14 @@ Only import creates a store.`,
   aioswap ls model.swap
   aioswap export model.swap out.safetensors`,
 	}
-	root.AddCommand(importCommand(), exportCommand(), lsCommand(), infoCommand(), checkCommand(), rmCommand(), compactCommand())
-	for _, cmd := range root.Commands() {
+	root.AddCommand(importCommand(), exportCommand(), lsCommand(), infoCommand(), checkCommand(), rmCommand(), compactCommand(), snapshotCommand())
+	escapeErrors(root)
+	return root
+}
+
+// escapeErrors makes the errors of all commands below parent safe to print.
+func escapeErrors(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
 		run := cmd.RunE
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			if err := run(cmd, args); err != nil {
@@ -44,8 +50,8 @@ Only import creates a store.`,
 			}
 			return nil
 		}
+		escapeErrors(cmd)
 	}
-	return root
 }
 
 // operands checks the arguments against those that the command's Use names.
@@ -58,10 +64,16 @@ func operands(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-var (
-	forReading = swap.Options{ReadOnly: true}
-	forWriting = swap.Options{MustExist: true}
-)
+var forWriting = swap.Options{MustExist: true}
+
+// withView runs do on a snapshot, or on the last commit for "". A writer may have the store open.
+func withView(path, snapshot string, do func(*swap.Store) error) error {
+	view, err := swap.OpenSnapshot(path, snapshot, swap.Options{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(do(view), view.Close())
+}
 
 // withStore runs do on the open store.
 func withStore(path string, opts swap.Options, do func(*swap.Store) error) error {

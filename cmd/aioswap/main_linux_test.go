@@ -51,6 +51,13 @@ func TestScripts(t *testing.T) {
 				data[bytes.Index(data, []byte(args[1]))] ^= 1
 				ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o600))
 			},
+			// writer STORE keeps the store open for writing, with a change, until the script ends.
+			"writer": func(ts *testscript.TestScript, _ bool, args []string) {
+				store, err := swap.Open(ts.MkAbs(args[0]), swap.Options{})
+				ts.Check(err)
+				ts.Defer(func() { _ = store.Close() })
+				ts.Check(store.PutZeros(context.Background(), swap.Info{Name: "uncommitted", DType: swap.U8}))
+			},
 			// status N ARG... runs aioswap and checks its exit status.
 			"status": func(ts *testscript.TestScript, _ bool, args []string) {
 				exit, ok := errors.AsType[*exec.ExitError](ts.Exec("aioswap", args[1:]...))
@@ -141,6 +148,22 @@ func TestProgressOnATerminal(t *testing.T) {
 	shown, _ := io.ReadAll(master) // ends with EIO when the command does
 	if noError(t, cmd.Wait()); !bytes.Contains(shown, []byte("checking")) || !bytes.Contains(shown, []byte("%")) {
 		t.Errorf("the terminal shows %q", shown)
+	}
+}
+
+func TestSnapshotNamesStayText(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
+	importFilled(t, "store", 1)
+	const name = "a\x1b[2J\tb\nforged\u202e"
+	for _, args := range [][]string{
+		{"snapshot", "create", "store", name}, {"snapshot", "create", "store", name}, {"snapshot", "ls", "store"}, {"snapshot", "ls", "store", "--json"},
+		{"snapshot", "revert", "store", name}, {"snapshot", "rm", "store", name}, {"snapshot", "rm", "store", name}, {"ls", "store", "--snapshot", name},
+	} {
+		out, _ := exec.Command("aioswap", args...).CombinedOutput() // some are refused
+		if !bytes.Contains(out, []byte(`b\nforged`)) || bytes.ContainsAny(out, "\x1b\u202e") {
+			t.Errorf("%q printed %q", args, out)
+		}
 	}
 }
 

@@ -15,8 +15,8 @@ func rmCommand() *cobra.Command {
 		Use:   "rm STORE NAME...",
 		Short: "Remove tensors from a store",
 		Long: `rm removes the named tensors and commits. If one of them is missing, it removes none.
-Later imports reuse their space, and compact gives it back to the filesystem.
-Put -- before a name that begins with a dash.`,
+Unless a snapshot holds it, later imports reuse their space, and compact
+gives it back to the filesystem. Put -- before a name that begins with a dash.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withStore(args[0], forWriting, func(store *swap.Store) error {

@@ -57,11 +57,13 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 func exportCommand() *cobra.Command {
 	var opts swap.ExportOptions
 	var skipDamaged bool
+	var snapshot string
 	cmd := &cobra.Command{
 		Use:   "export STORE OUT",
 		Short: "Write a store's tensors as safetensors",
 		Long: `export writes the tensors and metadata of STORE to OUT, and checks every byte on the way.
 OUT is a file or a folder. It is replaced in one step, so it is never left half written.
+A program may go on writing to the store meanwhile.
 
 With --shard-size, an OUT that does not end in .safetensors is a folder.`,
 		Example: `  aioswap export model.swap out.safetensors
@@ -69,7 +71,7 @@ With --shard-size, an OUT that does not end in .safetensors is a folder.`,
   aioswap export model.swap rescued.safetensors --skip-damaged`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withStore(args[0], forReading, func(store *swap.Store) (err error) {
+			return withView(args[0], snapshot, func(store *swap.Store) (err error) {
 				if skipDamaged {
 					if opts.Names, err = undamaged(cmd, store, opts.Names); err != nil {
 						return err
@@ -97,6 +99,7 @@ With --shard-size, an OUT that does not end in .safetensors is a folder.`,
 	flags.StringArrayVar(&opts.Names, "tensor", nil, tensorUsage)
 	cli.SizeVar(flags, &opts.ShardSize, "shard-size", "write an index and shards with at most this much data each, such as 4G")
 	flags.BoolVar(&skipDamaged, "skip-damaged", false, "check the store first, and leave out the tensors that are damaged")
+	snapshotFlag(cmd, &snapshot)
 	return cmd
 }
 

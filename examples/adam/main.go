@@ -7,6 +7,11 @@
 // line is a hash of the weights, which depends on --params and the number of
 // steps alone: --in-memory, which uses no store, gives the same one.
 //
+// The last steps stay as the snapshots step-N. While it trains, try:
+//
+//	aioswap snapshot ls adam.swap
+//	aioswap export adam.swap out.safetensors --snapshot step-8
+//
 // Start reading at the training step in offloaded.go.
 package main
 
@@ -33,7 +38,7 @@ const (
 
 type options struct {
 	params, budget int64 // budget is 0 unless it was given
-	steps          int
+	steps, keep    int
 	store, config  string
 	inMemory       bool
 }
@@ -58,6 +63,7 @@ func main() {
 		return checkBudget(o.budget)
 	})
 	flag.IntVar(&o.steps, "steps", 20, "train until `N` steps are done, those of earlier runs included")
+	flag.IntVar(&o.keep, "keep", 3, "keep the last `N` steps as snapshots, each of which takes the size of the state on disk")
 	pathVar(&o.store, "store", "keep the state in the file `PATH`, and resume from it (default a temporary store)")
 	pathVar(&o.config, "config", "take the stores, budgets and I/O settings from a DeepSpeed config `FILE`")
 	flag.BoolVar(&o.inMemory, "in-memory", false, "keep the state in memory, for comparison")
@@ -85,6 +91,8 @@ func run(ctx context.Context, o options) (err error) {
 		return fmt.Errorf("unexpected argument %q; see --help", flag.Arg(0))
 	case o.steps < 0:
 		return fmt.Errorf("--steps is %d; want 0 or more", o.steps)
+	case o.keep < 0:
+		return fmt.Errorf("--keep is %d; want 0 or more", o.keep)
 	case o.inMemory && (o.store != "" || o.config != ""):
 		return errors.New("--in-memory saves nothing, so it cannot go with --store or --config")
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -269,6 +270,48 @@ func TestResume(t *testing.T) {
 	expectLines(t, "the resumed run", succeed(t, dir, "--params 100k --steps 5 --store s"), want[3:])
 }
 
+func TestSnapshotsBesideTrainingAndAfterARevert(t *testing.T) {
+	const args = "--params 1e5 --store s "
+	dir, ctx := t.TempDir(), t.Context()
+	path, want := filepath.Join(dir, "s"), succeed(t, dir, "--params 1e5 --steps 8 --in-memory").lines
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	wantSnapshots := func(want string) {
+		t.Helper()
+		view, err := swap.OpenSnapshot(path, "", swap.Options{})
+		must(err)
+		defer view.Close()
+		var names []string
+		for _, s := range view.Snapshots() {
+			names = append(names, s.Name)
+		}
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("the snapshots are %s, want %s", got, want)
+		}
+	}
+	succeed(t, dir, args+"--steps 6")
+	wantSnapshots("step-4 step-5 step-6")
+	store, err := swap.Open(path, swap.Options{})
+	must(err)
+	must(errors.Join(store.CommitAs(ctx, "step-best"), store.Revert(ctx, "step-4"), store.Close()))
+	expectLines(t, "the run after a revert", succeed(t, dir, args+"--steps 8"), want[4:])
+	wantSnapshots("step-best step-6 step-7 step-8")
+
+	// The view outlives its snapshot, and the training neither waits nor fails.
+	view, err := swap.OpenSnapshot(path, "step-8", swap.Options{})
+	must(err)
+	defer view.Close()
+	succeed(t, dir, args+"--steps 14 --keep 1")
+	wantSnapshots("step-best step-14")
+	if must(view.Check(ctx, nil)); view.Metadata()["step"] != "8" {
+		t.Errorf("the view has %v", view.Metadata())
+	}
+}
+
 func TestConfig(t *testing.T) {
 	const args, state = "--params 200k --steps 2 ", "a/nvmeaio/optimizer/rank0.swap"
 	want := succeed(t, t.TempDir(), args+"--in-memory").lines
@@ -320,6 +363,7 @@ func TestRefusals(t *testing.T) {
 		"--budget 767K":                "the least is 768K",
 		"--budget lots":                "lots",
 		"--steps -1":                   "want 0 or more",
+		"--keep -1":                    "want 0 or more",
 		"5M":                           `unexpected argument "5M"`,
 		"--in-memory --store s":        "cannot go with",
 		"--in-memory --config ds.json": "cannot go with",

@@ -18,6 +18,7 @@ type offloaded struct {
 	net    *network
 	groups []swap.Group // for each block: weights and moments, and the gradient
 	budget int64        // prefetch, write-behind and the sweep get a third each
+	keep   int          // steps to keep as snapshots
 
 	engine *aio.Engine
 	store  *swap.Store // all that a resume needs, so that one commit covers it
@@ -74,7 +75,7 @@ func (t *offloaded) step(ctx context.Context, step int) (float64, error) {
 	if err := t.store.SetMetadata("step", strconv.Itoa(step)); err != nil {
 		return 0, err
 	}
-	return loss, t.store.Commit(ctx)
+	return loss, t.commit(ctx, step)
 }
 
 func (t *offloaded) train(ctx context.Context, step int) (float64, error) {

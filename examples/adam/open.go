@@ -22,6 +22,7 @@ func checkBudget(budget int64) error {
 
 // open opens the stores and sets the budget. Call close also if it fails.
 func (t *offloaded) open(o options) (err error) {
+	t.keep = o.keep
 	if o.config != "" {
 		if err := t.openConfig(o); err != nil {
 			return err

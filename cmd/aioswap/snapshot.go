@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+func snapshotCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "snapshot",
+		Short: "Create, list, remove and go back to snapshots",
+		Long: `A snapshot is a commit that the store keeps under a name. It copies nothing, and takes
+space only for what changes later. Put -- before a name that begins with a dash.`,
+		Example: `  aioswap snapshot create model.swap before-tuning
+  aioswap export model.swap out.safetensors --snapshot before-tuning
+  aioswap snapshot revert model.swap before-tuning`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unknown command %q; snapshot takes create, ls, rm or revert", args[0])
+			}
+			return errors.New("snapshot takes create, ls, rm or revert")
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(
+		changeSnapshotCommand("create", "Keep the store's last commit as a snapshot", "created", (*swap.Store).CommitAs),
+		listSnapshotsCommand(),
+		changeSnapshotCommand("rm", "Remove a snapshot, and free the space that only it holds", "removed", (*swap.Store).DeleteSnapshot),
+		changeSnapshotCommand("revert", "Make a snapshot's contents the last commit, and keep all snapshots", "reverted to", (*swap.Store).Revert),
+	)
+	return cmd
+}
+
+func changeSnapshotCommand(name, short, done string, change func(*swap.Store, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:   name + " STORE NAME",
+		Short: short,
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withStore(args[0], forWriting, func(store *swap.Store) error {
+				if err := change(store, cmd.Context(), args[1]); err != nil {
+					return err
+				}
+				_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s snapshot %s\n", done, printable(args[1]))
+				return err
+			})
+		},
+	}
+}
+
+type snapshotRow struct {
+	Name       string    `json:"name"`
+	Generation uint64    `json:"generation"`
+	Time       time.Time `json:"time"`
+}
+
+func listSnapshotsCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "ls STORE",
+		Short: "List the snapshots, oldest first",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withView(args[0], "", func(store *swap.Store) error {
+				rows := []snapshotRow{}
+				for _, s := range store.Snapshots() {
+					rows = append(rows, snapshotRow{s.Name, s.Generation, s.Time.UTC()})
+				}
+				if asJSON {
+					return printJSON(cmd.OutOrStdout(), rows)
+				}
+				return printTable(cmd.OutOrStdout(), func(w io.Writer) {
+					fmt.Fprintln(w, "NAME\tGENERATION\tTIME")
+					for _, r := range rows {
+						fmt.Fprintf(w, "%s\t%d\t%s\n", printable(r.Name), r.Generation, r.Time.Format(time.RFC3339))
+					}
+				})
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON")
+	return cmd
+}
+
+// snapshotFlag adds --snapshot. It refuses the empty name that an unset shell
+// variable gives, which would read the last commit instead.
+func snapshotFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().Func("snapshot", "read the snapshot of this `name` instead of the last commit", func(s string) error {
+		if *name = s; s == "" {
+			return errors.New("the name is empty")
+		}
+		return nil
+	})
+}
