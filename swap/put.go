@@ -198,6 +198,7 @@ func (s *Store) write(ctx context.Context, u *update, earlier []*Pending) error 
 				return
 			}
 		}
+		put.Plan()
 	})
 	if err == nil {
 		err = awaitAll(ctx, earlier)

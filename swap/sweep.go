@@ -69,13 +69,10 @@ func (s *Store) Sweep(ctx context.Context, groups []Group, opts SweepOptions, up
 	case opts.Workers < 0 || opts.Workers > maxWorkers:
 		err = fmt.Errorf("%d workers; want 1 to %d, or 0 for one", opts.Workers, maxWorkers)
 	}
-	var names *sweptNames
-	if err == nil {
-		names, err = namesOf(groups)
-	}
 	if err != nil {
 		return s.wrap("sweep", err)
 	}
+	names := namesOf(groups)
 	return s.call(ctx, "sweep", access(names.replaced > 0), func() error {
 		workers := max(opts.Workers, 1)
 		plan, err := s.planSweep(ctx, names, budget, workers)

@@ -2,7 +2,6 @@ package swap
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 
@@ -90,26 +89,29 @@ type sweptNames struct {
 	replaced int
 }
 
-func namesOf(groups []Group) (*sweptNames, error) {
-	n, seen := &sweptNames{groups: make([]plannedGroup, len(groups))}, make(map[string]catalog.Role)
-	for i, g := range groups {
-		for _, list := range []struct {
-			role  catalog.Role
-			names []string
-		}{{catalog.Update, g.Update}, {catalog.Read, g.Read}, {catalog.Write, g.Write}} {
-			for _, name := range list.names {
-				if was, ok := seen[name]; ok && (was != catalog.Read || list.role != catalog.Read) {
-					return nil, tensor.Failed(name, errors.New("a tensor that is updated or written can be named only once"))
-				}
-				n.groups[i].members = append(n.groups[i].members, member{role: list.role, old: len(n.names), next: n.replaced})
-				n.names, n.roles, seen[name] = append(n.names, name), append(n.roles, list.role), list.role
-				if list.role != catalog.Read {
-					n.replaced++
-				}
+func namesOf(groups []Group) *sweptNames {
+	count := 0
+	for _, g := range groups {
+		count += len(g.Update) + len(g.Read) + len(g.Write)
+	}
+	n := &sweptNames{make([]string, 0, count), make([]catalog.Role, 0, count), make([]plannedGroup, len(groups)), 0}
+	members := make([]member, 0, count)
+	add := func(names []string, role catalog.Role) {
+		for _, name := range names {
+			members = append(members, member{role: role, old: len(n.names), next: n.replaced})
+			if n.names, n.roles = append(n.names, name), append(n.roles, role); role != catalog.Read {
+				n.replaced++
 			}
 		}
 	}
-	return n, nil
+	for i, g := range groups {
+		first := len(members)
+		add(g.Update, catalog.Update)
+		add(g.Read, catalog.Read)
+		add(g.Write, catalog.Write)
+		n.groups[i].members = members[first:]
+	}
+	return n
 }
 
 // planSweep checks all that can be known beforehand, and takes the tensors and

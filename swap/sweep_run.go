@@ -167,7 +167,7 @@ func (w *sweep) feed() {
 }
 
 func (w *sweep) startReading(l *load) {
-	var jobs []transfer.Job
+	jobs := make([]transfer.Job, 0, len(l.tiles)*len(w.plan.groups[l.tiles[0].group].members))
 	free := l.buffer.Bytes()
 	l.left.Store(int64(len(l.tiles)))
 	for i := range l.tiles {

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"unicode/utf8"
 
@@ -27,7 +26,7 @@ func (w *WorkingSet) check(edits []edit) error {
 	}
 	r, grows := w.reserve, false
 	for _, e := range edits {
-		if !e.key.isPair && w.sweeping && errors.Is(w.unusable[e.key.name], ErrSweeping) {
+		if e.before != nil && e.before.state == sweeping {
 			return tensor.Failed(e.key.name, ErrSweeping)
 		}
 		w.plan(&r, e.before, e.after)
@@ -45,7 +44,7 @@ func (w *WorkingSet) check(edits []edit) error {
 // apply makes edits visible at one instant. The working set becomes the owner
 // of the data of their new entries, unless that only changes its name.
 func (w *WorkingSet) apply(edits []edit, renamed *storage) {
-	var gained, lost []*storage
+	gained, lost := make([]*storage, 0, len(edits)), make([]*storage, 0, len(edits))
 	for _, e := range edits {
 		w.plan(&w.reserve, e.before, e.after)
 		w.track(e)
@@ -63,7 +62,6 @@ func (w *WorkingSet) apply(edits []edit, renamed *storage) {
 	}
 	w.mu.Unlock()
 	w.owners.update(lost, disown)
-	w.revision++
 	w.settle()
 }
 
@@ -73,13 +71,17 @@ func (w *WorkingSet) track(e edit) {
 	if before == nil && after == nil {
 		return
 	}
-	if earlier, ok := w.changes[e.key]; ok {
-		before = earlier.before
+	if after != nil {
+		after.isNew = true
 	}
-	if before == nil && after == nil {
-		delete(w.changes, e.key)
-	} else {
-		w.changes[e.key] = change{before, after}
+	// Replacing the same tensors again and again is the common case, and needs no lookup.
+	if before != nil && before.isNew && after != nil {
+		return
+	}
+	if original, ok := w.changed[e.key]; !ok {
+		w.changed[e.key] = before
+	} else if original == nil && after == nil {
+		delete(w.changed, e.key)
 	}
 }
 
@@ -95,6 +97,10 @@ func (c *current) set(e edit) {
 		c.edits++
 	}
 	if e.before != nil {
+		if e.before.state != usable {
+			e.before.state = usable // Rollback may bring it back
+			delete(c.spoiled, name)
+		}
 		if c.bytes -= e.before.Size; e.before.Scratch {
 			c.scratch.Delete(name)
 		}
@@ -103,9 +109,6 @@ func (c *current) set(e edit) {
 		if c.bytes += e.after.Size; e.after.Scratch {
 			c.scratch.Set(name, e.after)
 		}
-	}
-	if !e.key.isPair {
-		delete(c.unusable, name)
 	}
 }
 

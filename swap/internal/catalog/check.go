@@ -50,15 +50,15 @@ func (c *Catalog) Check(ctx context.Context, verifier Verifier) (findings []erro
 		return nil, err
 	}
 	defer c.unlock()
-	uncommitted, unusable, err := c.Working.holdUncommitted()
+	uncommitted, spoiled, err := c.Working.holdUncommitted()
 	if err != nil {
 		return nil, err
 	}
 	defer uncommitted.Release()
 
 	k := &check{catalog: c, roots: c.roots.Load(), pages: newPageReader(ctx, c.vol, true), verifier: verifier, verified: make(map[*storage]*damage)}
-	for _, name := range slices.Sorted(maps.Keys(unusable)) {
-		k.findings = append(k.findings, tensor.Failed(name, unusable[name]))
+	for _, name := range spoiled {
+		k.findings = append(k.findings, tensor.Failed(name, ErrIncompleteSweep))
 	}
 	err = k.run(uncommitted.Entries)
 	for _, off := range slices.Sorted(maps.Keys(k.pages.badCopies)) {

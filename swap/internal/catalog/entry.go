@@ -12,16 +12,34 @@ type Entry struct {
 	Shape   []int64
 	Size    int64
 	Scratch bool // no commit keeps it
-
 	isPair  bool
-	value   string // of a pair
-	sums    []uint32
-	storage *storage // nil for a tensor that takes no space
+
+	// isNew says that it has come since the last commit began. It needs the
+	// working set's change lock.
+	isNew bool
+	// state is the working set's, and changes under both of its locks. A view
+	// that shares the entry does not look at it.
+	state state
 
 	// These change under both the commit lock and the working set's change lock.
 	recordSize int32
 	leaf       int32 // its place among the leaves of the last commit
+
+	value   string // of a pair
+	sums    []uint32
+	storage *storage // nil for a tensor that takes no space
 }
+
+// A state says whether a current tensor can be read.
+type state uint8
+
+const (
+	usable   state = iota
+	sweeping       // a running sweep is replacing it
+	spoiled        // a failed sweep has half updated it
+)
+
+func (s state) err() error { return [...]error{sweeping: ErrSweeping, spoiled: ErrIncompleteSweep}[s] }
 
 func entryOf(r format.Record) *Entry {
 	e := &Entry{Name: r.Name, DType: r.DType, Shape: r.Shape, Size: r.Size, isPair: r.IsPair, value: r.Value, sums: r.Sums}

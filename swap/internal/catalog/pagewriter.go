@@ -12,7 +12,7 @@ import (
 
 // Pages move in batches of this size. It bounds their memory, and how long a
 // read of a tensor can queue behind them.
-const batchSize = 1 << 20
+const batchSize = 512 << 10
 
 var batchBuffers = sync.Pool{New: func() any { return (*[batchSize]byte)(volume.Aligned(batchSize)) }}
 

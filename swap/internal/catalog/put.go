@@ -14,7 +14,7 @@ type Put struct {
 	set       *WorkingSet
 	metadata  map[string]string
 	edits     []edit
-	plannedAt uint64
+	plannedAt uint64 // the revision that edits are for, if they are not nil
 	installed bool
 }
 
@@ -26,7 +26,18 @@ func (w *WorkingSet) Prepare(ctx context.Context, entries []*Entry, zeros func(i
 	return p, w.withRoom(ctx, func() error {
 		w.changeMu.Lock()
 		defer w.changeMu.Unlock()
-		err := w.place(entries, zeros, func() error { return p.plan(entries) })
+		err := w.place(entries, zeros, func() error {
+			// Mostly there is room even if all names are new. Then the old values
+			// can be looked up later, while the disk is busy.
+			r := w.reserve
+			for _, e := range entries {
+				w.plan(&r, nil, e)
+			}
+			if len(metadata) == 0 && !w.sweeping && w.secure(r) == nil {
+				return w.vol.Broken()
+			}
+			return p.plan(entries)
+		})
 		if err == nil {
 			p.Hold = w.owners.hold(entries)
 		}
@@ -65,17 +76,31 @@ func (w *WorkingSet) place(entries []*Entry, skip func(i int) bool, accept func(
 }
 
 // plan works out the edits against the present state, and checks them.
-func (p *Put) plan(entries []*Entry) (err error) {
-	w := p.set
-	p.edits, p.plannedAt = make([]edit, len(entries), len(entries)+len(p.metadata)), w.revision
+func (p *Put) plan(entries []*Entry) error {
+	w, edits := p.set, make([]edit, len(entries), len(entries)+len(p.metadata))
 	for i, e := range entries {
-		p.edits[i] = w.editTo(e.key(), e)
+		edits[i] = w.editTo(e.key(), e)
 	}
-	if p.edits, err = w.appendPairs(p.edits, p.metadata); err != nil {
-		return err
+	edits, err := w.appendPairs(edits, p.metadata)
+	if err == nil {
+		err = w.check(edits)
 	}
-	return w.check(p.edits)
+	if err == nil {
+		p.edits, p.plannedAt = edits, w.revision
+	}
+	return err
 }
+
+// Plan does ahead of time a part of Install's work, which Install then checks.
+func (p *Put) Plan() {
+	p.set.changeMu.Lock()
+	defer p.set.changeMu.Unlock()
+	if !p.isPlanned() {
+		_ = p.plan(p.Entries) // then Install plans again
+	}
+}
+
+func (p *Put) isPlanned() bool { return p.edits != nil && p.plannedAt == p.set.revision }
 
 // Install makes the values and the metadata current, all or none.
 func (p *Put) Install(ctx context.Context) error {
@@ -83,10 +108,8 @@ func (p *Put) Install(ctx context.Context) error {
 	return w.withRoom(ctx, func() error {
 		w.changeMu.Lock()
 		defer w.changeMu.Unlock()
-		var err error
-		if p.plannedAt == w.revision {
-			err = w.check(p.edits)
-		} else {
+		err := w.vol.Broken()
+		if err == nil && !p.isPlanned() {
 			err = p.plan(p.Entries)
 		}
 		if p.installed = err == nil; p.installed {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 
@@ -17,6 +18,17 @@ type capture struct {
 	edits   uint64
 }
 
+// changes yields what became of each changed key. It needs changeMu.
+func (w *WorkingSet) changes() iter.Seq2[key, change] {
+	return func(yield func(key, change) bool) {
+		for k, before := range w.changed {
+			if !yield(k, change{before, w.lookup(k).durable()}) {
+				return
+			}
+		}
+	}
+}
+
 // capture freezes the contents and hands them to plan, which must make the
 // commit an owner of their data. Later changes count from here. It does nothing
 // and returns nil if there is no change, unless force is set.
@@ -27,8 +39,13 @@ func (w *WorkingSet) capture(force bool, plan func(*version, map[key]change)) (*
 		return nil, err
 	}
 	frozen, _ := w.frozenMaps()
-	c := &capture{w.changes, w.edits}
-	w.changes = make(map[key]change)
+	c := &capture{make(map[key]change, len(w.changed)), w.edits}
+	for k, ch := range w.changes() {
+		if c.changes[k] = ch; ch.after != nil {
+			ch.after.isNew = false
+		}
+	}
+	w.changed = make(map[key]*Entry)
 	plan(&version{contents: frozen, tally: w.reserve.tally}, c.changes)
 	return c, nil
 }
@@ -37,10 +54,13 @@ func (w *WorkingSet) capture(force bool, plan func(*version, map[key]change)) (*
 func (w *WorkingSet) putBack(c *capture) {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
-	later := w.changes
-	w.changes = c.changes
-	for k, ch := range later {
-		w.track(edit{k, ch.before, ch.after})
+	for k, ch := range c.changes {
+		now := w.lookup(k).durable()
+		if w.changed[k] = ch.before; now != nil {
+			now.isNew = true
+		} else if ch.before == nil {
+			delete(w.changed, k)
+		}
 	}
 	w.recount()
 }
@@ -64,7 +84,7 @@ func storagesAfter(changes map[key]change) (storages []*storage) {
 // uncommittedEntries returns the entries that the last commit lacks. It needs changeMu.
 func (w *WorkingSet) uncommittedEntries() []*Entry {
 	entries := w.scratch.Values()
-	for ch := range maps.Values(w.changes) {
+	for _, ch := range w.changes() {
 		if ch.after != nil {
 			entries = append(entries, ch.after)
 		}
@@ -78,8 +98,11 @@ func (w *WorkingSet) reset(v *version) {
 	for _, e := range w.uncommittedEntries() {
 		dropped = appendStorage(dropped, e)
 	}
-	w.changes = make(map[key]change)
+	w.changed = make(map[key]*Entry)
 	w.mu.Lock()
+	for _, e := range w.spoiled {
+		e.state = usable
+	}
 	w.current = currentOf(v, w.vol.ReadOnly())
 	w.mu.Unlock()
 	w.owners.update(dropped, disown)
@@ -99,13 +122,12 @@ func (w *WorkingSet) rebase(rs *roots, finish func()) {
 // recount works out the sums again from the base and the changes. It needs changeMu.
 func (w *WorkingSet) recount() {
 	w.reserve.tally, w.reserve.unwritten = w.base.tally, 0
-	for _, ch := range w.changes {
+	for _, ch := range w.changes() {
 		if ch.after != nil {
 			ch.after.measure() // Compact may have moved its data
 		}
 		w.page.replace(&w.reserve, ch.before, ch.after, false)
 	}
-	w.revision++
 	if !w.vol.ReadOnly() {
 		w.settle()
 	}
@@ -126,14 +148,14 @@ func (w *WorkingSet) withoutSweeps(ctx context.Context, replace func() error) er
 	return replace()
 }
 
-// holdUncommitted holds the tensors that the last commit lacks, and says why
-// some of the current ones cannot be read. It is refused during a sweep.
-func (w *WorkingSet) holdUncommitted() (_ *Hold, unusable map[string]error, _ error) {
+// holdUncommitted holds the tensors that the last commit lacks, and names
+// the current ones that are spoiled. It is refused during a sweep.
+func (w *WorkingSet) holdUncommitted() (_ *Hold, spoiled []string, _ error) {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
 	if w.sweeping {
 		return nil, nil, ErrSweeping
 	}
-	entries := slices.DeleteFunc(w.uncommittedEntries(), func(e *Entry) bool { return e.isPair || w.unusable[e.Name] != nil })
-	return w.hold(entries), maps.Clone(w.unusable), nil
+	entries := slices.DeleteFunc(w.uncommittedEntries(), func(e *Entry) bool { return e.isPair || e.state != usable })
+	return w.hold(entries), slices.Sorted(maps.Keys(w.spoiled)), nil
 }

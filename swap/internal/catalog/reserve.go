@@ -44,12 +44,7 @@ func (page layout) bytesFor(r reserve, base *version) int64 {
 
 // plan adds to r that after takes the place of the current entry before.
 func (w *WorkingSet) plan(r *reserve, before, after *Entry) {
-	before, after = before.durable(), after.durable()
-	isNew := false
-	if before != nil && w.page.isLarge(before) {
-		_, isNew = w.changes[before.key()]
-	}
-	w.page.replace(r, before, after, isNew)
+	w.page.replace(r, before.durable(), after.durable(), before != nil && before.isNew)
 }
 
 func (w *WorkingSet) reserveBytes(r reserve) int64 {
@@ -62,5 +57,9 @@ func (w *WorkingSet) reserveBytes(r reserve) int64 {
 // secure makes the volume keep the space for r, or fails.
 func (w *WorkingSet) secure(r reserve) error { return w.vol.Reserve(w.reserveBytes(r)) }
 
-// settle makes the volume keep the space for the present state.
-func (w *WorkingSet) settle() { w.vol.SetReserve(w.reserveBytes(w.reserve)) }
+// settle makes the volume keep the space for the present state. That drops what
+// was secured for the edits of running puts, so they have to be planned again.
+func (w *WorkingSet) settle() {
+	w.revision++
+	w.vol.SetReserve(w.reserveBytes(w.reserve))
+}

@@ -2,7 +2,9 @@ package catalog
 
 import (
 	"context"
+	"errors"
 
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
@@ -22,12 +24,9 @@ type Sweep struct {
 	Old *Hold
 	New *Hold // after Place: the new values, in the order of the names that get one
 
-	set   *WorkingSet
-	edits []edit
-
-	// For each edit:
-	inPlace    []bool
-	wasSpoiled []bool
+	set     *WorkingSet
+	edits   []edit
+	inPlace []bool // for each edit
 }
 
 // Claim starts a sweep over the named tensors. Until its End, no other call can
@@ -42,7 +41,7 @@ func (w *WorkingSet) Claim(ctx context.Context, names []string, roles []Role) (*
 	if err := w.settled(); err != nil {
 		return nil, err
 	}
-	s, entries := &Sweep{set: w}, make([]*Entry, len(names))
+	s, entries := &Sweep{set: w, edits: make([]edit, 0, len(names))}, make([]*Entry, len(names))
 	for i, name := range names {
 		find := w.usable
 		if roles[i] == Write {
@@ -60,9 +59,21 @@ func (w *WorkingSet) Claim(ctx context.Context, names []string, roles []Role) (*
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	var twice *Entry
 	for _, e := range s.edits {
-		s.wasSpoiled = append(s.wasSpoiled, w.unusable[e.key.name] != nil)
-		w.unusable[e.key.name] = ErrSweeping
+		if e.before.state == sweeping {
+			twice = e.before
+		}
+		e.before.state = sweeping
+	}
+	for i, e := range entries {
+		if roles[i] == Read && e.state == sweeping {
+			twice = e
+		}
+	}
+	if twice != nil {
+		s.unclaim()
+		return nil, tensor.Failed(twice.Name, errors.New("a tensor that is updated or written can be named only once"))
 	}
 	s.inPlace = w.owners.onlyUncommitted(s.edits)
 	s.Old, w.sweeping = w.hold(entries), true
@@ -136,7 +147,6 @@ func (s *Sweep) End(complete bool, touched func(i int) bool) {
 		defer s.New.Release()
 	}
 	w.sweeping, w.promised = false, 0
-	w.revision++
 	if complete {
 		w.apply(s.edits, nil)
 		return
@@ -145,14 +155,23 @@ func (s *Sweep) End(complete bool, touched func(i int) bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for i, e := range s.edits {
-		delete(w.unusable, e.key.name)
-		if !s.wasSpoiled[i] && !touched(i) {
+		if !touched(i) {
 			continue
 		}
 		// No commit has a scratch tensor, so a spoiled one is in the way of none.
-		if w.unusable[e.key.name] = ErrIncompleteSweep; !e.before.Scratch {
+		if w.spoiled[e.key.name] = e.before; !e.before.Scratch {
 			w.incomplete = true
 			w.edits++
+		}
+	}
+	s.unclaim()
+}
+
+// unclaim lets other calls use the old values again. It needs both locks.
+func (s *Sweep) unclaim() {
+	for _, e := range s.edits {
+		if e.before.state = usable; s.set.spoiled[e.key.name] != nil {
+			e.before.state = spoiled
 		}
 	}
 }

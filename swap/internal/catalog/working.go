@@ -38,8 +38,10 @@ type WorkingSet struct {
 	replacing *semaphore.Weighted
 
 	changeMu sync.Mutex
-	base     *version       // the last commit
-	changes  map[key]change // since then, or since the commit that is being written
+	base     *version // the last commit
+	// changed has the keys that have changed since the last commit began, each
+	// with the durable entry that it had then, or nil.
+	changed  map[key]*Entry
 	reserve  reserve
 	promised int64 // further bytes of reserve for the end of the running sweep
 	sweeping bool
@@ -52,8 +54,8 @@ type WorkingSet struct {
 // current is what a read sees.
 type current struct {
 	contents
-	scratch  btree.Map[string, *Entry]
-	unusable map[string]error // the tensors that a sweep is updating, or has spoiled
+	scratch btree.Map[string, *Entry]
+	spoiled map[string]*Entry // the tensors in that state
 
 	bytes int64 // of all tensors
 	// edits counts the changes that a commit would keep, and committed is that
@@ -69,7 +71,7 @@ type change struct{ before, after *Entry }
 func newWorkingSet(vol *volume.Volume, withRoom func(context.Context, func() error) error) *WorkingSet {
 	w := &WorkingSet{
 		vol: vol, page: layout(vol.Block()), withRoom: withRoom, replacing: semaphore.NewWeighted(1),
-		base: new(version), changes: make(map[key]change),
+		base: new(version), changed: make(map[key]*Entry),
 	}
 	w.owners = owners{vol: vol, holds: make(map[*Hold]struct{}), vacated: make(map[*storage][]volume.Extent)}
 	return w
@@ -78,7 +80,7 @@ func newWorkingSet(vol *volume.Volume, withRoom func(context.Context, func() err
 // currentOf returns the contents of v, for a working set to change or read.
 func currentOf(v *version, frozen bool) current {
 	shared := v.contents
-	return current{contents: shared.clone(), bytes: v.tally.tensorBytes, unusable: make(map[string]error), frozen: frozen}
+	return current{contents: shared.clone(), bytes: v.tally.tensorBytes, spoiled: make(map[string]*Entry), frozen: frozen}
 }
 
 func (c *current) lookup(k key) *Entry {
@@ -99,10 +101,22 @@ func (c *current) existing(name string) (*Entry, error) {
 
 // usable returns a tensor that can be read.
 func (c *current) usable(name string) (*Entry, error) {
-	if err := c.unusable[name]; err != nil {
-		return nil, tensor.Failed(name, err)
+	e, err := c.existing(name)
+	if err == nil {
+		err = c.refusal(e)
 	}
-	return c.existing(name)
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+// refusal returns why e cannot be read, or nil.
+func (c *current) refusal(e *Entry) error {
+	if c.frozen || e.state == usable {
+		return nil
+	}
+	return tensor.Failed(e.Name, e.state.err())
 }
 
 // Stat returns a tensor's entry.
@@ -144,12 +158,12 @@ func (w *WorkingSet) ReadAll(names []string) (*Hold, map[string]string, error) {
 		if w.incomplete {
 			return nil, nil, ErrIncompleteSweep
 		}
-		for name, why := range w.unusable {
-			if _, durable := w.tensors.Get(name); durable {
-				return nil, nil, tensor.Failed(name, why)
+		entries = w.tensors.Values()
+		for _, e := range entries {
+			if err := w.refusal(e); err != nil {
+				return nil, nil, err
 			}
 		}
-		entries = w.tensors.Values()
 	}
 	for _, name := range names {
 		e, err := w.usable(name)
@@ -224,6 +238,6 @@ func (w *WorkingSet) clear() {
 	defer w.changeMu.Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.base, w.changes = nil, nil
+	w.base, w.changed = nil, nil
 	w.current = current{edits: w.edits, committed: w.committed}
 }

@@ -39,11 +39,12 @@ func ChunkCount(size int64) int { return int((size + ChunkSize - 1) / ChunkSize)
 
 // AppendRun adds r after runs, as a part of the last one if it goes on from there.
 func AppendRun(runs []Run, r Run) []Run {
-	if n := len(runs); n > 0 {
-		if last := &runs[n-1]; last.End() == r.Start && last.Offset+last.Length == r.Offset {
-			last.Length += r.Length
-			return runs
-		}
+	if len(runs) == 0 {
+		return []Run{r} // most tensors have only one, and this is quicker than append
+	}
+	if last := &runs[len(runs)-1]; last.End() == r.Start && last.Offset+last.Length == r.Offset {
+		last.Length += r.Length
+		return runs
 	}
 	return append(runs, r)
 }

@@ -7,9 +7,10 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 )
 
-// IdleTimeout is how long a store keeps pinned memory that nothing uses. Pinning
-// is slow, and a training loop asks for the same memory in every step.
-const IdleTimeout = time.Second
+// Pinning memory is slow, and a training loop asks for the same memory in every
+// step. So a store keeps unused memory for a while: at first briefly, and then for
+// twice the pause after which it was last wanted again.
+const minIdle, maxIdle = time.Second, time.Minute
 
 // A Purpose is a kind of pipeline. Each keeps its own memory between steps.
 type Purpose int
@@ -31,8 +32,11 @@ type account struct {
 	budgets int // that are open
 	scratch *sharedPool
 	idle    [purposes]*pool
-	timer   *time.Timer // runs while no budget is open
 	closed  bool
+
+	timer     *time.Timer // runs while no budget is open
+	keepFor   time.Duration
+	idleSince time.Time
 }
 
 // Budget opens a budget of limit bytes. If all its buffers have one size, that
@@ -41,7 +45,7 @@ type account struct {
 func (s *Scheduler) Budget(purpose Purpose, limit, bufferSize int64) *Budget {
 	a := &s.account
 	a.mu.Lock()
-	a.budgets++
+	a.budgetOpened()
 	p := a.idle[purpose]
 	a.idle[purpose] = nil
 	a.mu.Unlock()
@@ -65,10 +69,22 @@ func (s *Scheduler) Budget(purpose Purpose, limit, bufferSize int64) *Budget {
 func (a *account) scratchBudget(limit int64) *Budget {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.budgets++; a.scratch == nil {
+	if a.budgetOpened(); a.scratch == nil {
 		a.scratch = joinScratch(a.engine, a.scratchLimit)
 	}
 	return newBudget(limit, a.scratch.pool, func(*Budget) { a.budgetClosed() })
+}
+
+// budgetOpened needs the mutex.
+func (a *account) budgetOpened() {
+	if a.budgets++; a.budgets > 1 {
+		return
+	}
+	if pause := time.Since(a.idleSince); pause > maxIdle {
+		a.keepFor = minIdle
+	} else if pause >= a.keepFor {
+		a.keepFor = min(2*pause, maxIdle)
+	}
 }
 
 func (a *account) budgetClosed() {
@@ -77,10 +93,10 @@ func (a *account) budgetClosed() {
 	if a.budgets--; a.budgets > 0 || a.closed {
 		return
 	}
-	if a.timer == nil {
-		a.timer = time.AfterFunc(IdleTimeout, a.releaseIfIdle)
+	if a.idleSince = time.Now(); a.timer == nil {
+		a.timer = time.AfterFunc(a.keepFor, a.releaseIfIdle)
 	}
-	a.timer.Reset(IdleTimeout)
+	a.timer.Reset(a.keepFor)
 }
 
 func (a *account) releaseIfIdle() {

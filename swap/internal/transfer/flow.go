@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
@@ -53,7 +54,12 @@ type wave struct {
 	wait     func() []error // nil if there is nothing to wait for
 	buffers  []*pinmem.Buffer
 	size     int
+	summed   bool
+	recycle  *[]piece // takes pieces back to pieceLists
 }
+
+// A wave of small tensors has hundreds of pieces, which would be most of a call's garbage.
+var pieceLists = sync.Pool{New: func() any { return new([]piece) }}
 
 func (s *Scheduler) newFlow(ctx context.Context, write bool, maxScratch int64) *flow {
 	// Reads use the format's unit, as the file may end with it.
@@ -141,6 +147,10 @@ func (f *flow) addPiece(p *piece, padded bool) {
 		return
 	}
 	w := &f.filling
+	if w.recycle == nil {
+		w.recycle = pieceLists.Get().(*[]piece)
+		w.pieces = *w.recycle
+	}
 	w.requests = p.appendRequests(w.requests, f.unit)
 	w.pieces = append(w.pieces, *p)
 	if w.size += max(len(p.memory), f.unit); w.size >= WaveSize {
@@ -160,7 +170,6 @@ func (f *flow) submit(idle bool) {
 	}
 	switch {
 	case f.err != nil:
-		w.pieces = nil
 	case idle && len(w.requests) == 1 && w.size <= inlineSize:
 		move := vol.ReadAt
 		if f.write {
@@ -172,10 +181,20 @@ func (f *flow) submit(idle bool) {
 	case len(w.requests) > 0:
 		w.wait = vol.Submit(f.ctx, f.write, w.requests)
 	}
+	// What was just copied is still in the cache. All else waits, so that the
+	// disk gets a deep queue first.
+	if len(w.buffers) > 0 {
+		f.sum(&w)
+	}
 	f.inFlight = append(f.inFlight, w)
-	for i := 0; f.write && i < len(w.pieces); i++ {
+}
+
+// sum computes the checksums of a write, once.
+func (f *flow) sum(w *wave) {
+	for i := 0; f.write && !w.summed && f.err == nil && i < len(w.pieces); i++ {
 		w.pieces[i].sum()
 	}
+	w.summed = true
 }
 
 // complete waits for the oldest wave, and checks and delivers what it has read.
@@ -186,9 +205,14 @@ func (f *flow) complete() {
 		for _, b := range w.buffers {
 			f.fail(f.scratch.Free(b))
 		}
+		if w.recycle != nil {
+			clear(w.pieces)
+			*w.recycle = w.pieces[:0]
+			pieceLists.Put(w.recycle)
+		}
 	}()
 	var errs []error
-	if w.wait != nil {
+	if f.sum(&w); w.wait != nil {
 		errs = w.wait()
 	}
 	for i := 0; i < len(w.pieces) && f.err == nil; i++ {
@@ -228,6 +252,9 @@ func (f *flow) errorOf(w *wave, i int, errs []error) error {
 func (f *flow) finish() error {
 	if len(f.filling.pieces)+len(f.filling.buffers) > 0 {
 		f.submit(len(f.inFlight) == 0)
+	}
+	for i := range f.inFlight {
+		f.sum(&f.inFlight[i])
 	}
 	for len(f.inFlight) > 0 {
 		f.complete()
