@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -46,6 +47,55 @@ func readVersionPair(s *Store) error {
 	return stateWith(got...).differs(stateWith(versionPair(got[0].Data[0])...))
 }
 
+// readViewedPair reads through a view, which is never refused.
+func readViewedPair(view *Store, err error) error {
+	if err != nil {
+		return err
+	}
+	return errors.Join(readVersionPair(view), view.Check(context.Background(), nil), view.Close())
+}
+
+// wantUniform checks a tensor of the pipelines, all of whose bytes are the same.
+func wantUniform(name string, p []byte) error {
+	if bytes.Count(p, p[:1]) != len(p) {
+		return fmt.Errorf("%s is a mix of two values", name)
+	}
+	return nil
+}
+
+// pipelineCalls use the tensors "swept" and "behind".
+func pipelineCalls(ctx context.Context, s *Store) []func() error {
+	return []func() error{
+		func() error {
+			time.Sleep(30 * time.Millisecond) // or most other calls would be refused
+			return s.Sweep(ctx, []Group{{Update: []string{"swept"}, Read: []string{"behind"}}}, SweepOptions{Budget: 6 * chunkSize, Workers: 2}, func(t Tile) error {
+				copy(t.Update[0], t.Read[0])
+				return nil
+			})
+		},
+		func() error {
+			behind := s.WriteBehind(ctx, 1<<20)
+			v, err := behind.Alloc(Info{Name: "behind", DType: U8, Shape: []int64{3 * chunkSize}})
+			if err == nil {
+				copy(v.Data, bytes.Repeat([]byte{byte(rand.Uint32())}, len(v.Data)))
+				err = behind.Put(v)
+			}
+			return errors.Join(err, behind.Close())
+		},
+		func() error {
+			for l, err := range s.Prefetch(ctx, []string{"behind", "x", "swept", "y"}, 1<<20) {
+				if err == nil {
+					err = wantUniform(l.Name, l.Data)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
 func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 	testenv.Backends(t, func(t *testing.T, backend string) {
 		engine, err := aio.New(aio.Config{Backend: aio.Backend(backend)})
@@ -53,11 +103,27 @@ func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 		defer engine.Close()
 		ctx, path := t.Context(), newStorePath(t)
 		s := openReal(t, path, Options{Engine: engine})
-		noError(t, errors.Join(s.Put(ctx, versionPair(0)...), s.Commit(ctx)))
+		zeros := func(name string) Info { return Info{Name: name, DType: U8, Shape: []int64{3 * chunkSize}} }
+		noError(t, errors.Join(s.Put(ctx, versionPair(0)...), s.PutZeros(ctx, zeros("swept"), zeros("behind")), s.CommitAs(ctx, "first")))
 
 		var version atomic.Uint32
 		var warm, all sync.WaitGroup
-		for _, call := range []func() error{
+		for _, call := range append(pipelineCalls(ctx, s),
+			func() error { return readViewedPair(s.Snapshot("")) },
+			func() error { return readViewedPair(s.Snapshot("first")) },
+			func() error {
+				if _, err := s.Stat("x"); err != nil { // ends this loop after Close
+					return err
+				}
+				return readViewedPair(OpenSnapshot(path, "", Options{Engine: engine}))
+			},
+			func() error {
+				if err := s.CommitAs(ctx, "brief"); err != nil {
+					return err
+				}
+				return s.DeleteSnapshot(ctx, "brief")
+			},
+			func() error { return s.Revert(ctx, "first") },
 			func() error { return s.Put(ctx, versionPair(byte(version.Add(37)))...) },
 			func() error { return s.PutAsync(ctx, versionPair(byte(version.Add(37)))...).Wait() },
 			func() error { return readVersionPair(s) },
@@ -67,13 +133,15 @@ func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 			func() error { return s.Compact(ctx, nil) },
 			func() error { return s.Check(ctx, nil) },
 			s.Rollback,
-		} {
+		) {
 			warm.Add(1)
 			all.Go(func() {
 				ready := sync.OnceFunc(warm.Done)
 				defer ready()
 				for i := 0; ; i++ {
-					if err := call(); err != nil {
+					if err := call(); errors.Is(err, ErrSweeping) {
+						i-- // only calls that ran count
+					} else if err != nil {
 						if !errors.Is(err, fs.ErrClosed) {
 							t.Error(err)
 						}

@@ -19,6 +19,7 @@ type workload struct {
 	d          *simDisk
 	alignments []int64 // for each Open in turn
 	opens      int
+	steps      func() // if set, in the place of the usual ones
 
 	s        *Store
 	current  storeState
@@ -99,6 +100,10 @@ func (w *workload) verify() {
 }
 
 func (w *workload) run() {
+	if w.steps != nil {
+		w.steps()
+		return
+	}
 	ctx := context.Background()
 	w.allowed = []storeState{stateWith()}
 	w.reopen()
@@ -307,9 +312,13 @@ func TestStoreSurvivesPowerLossWhileRepairingACatalogCopy(t *testing.T) {
 }
 
 func TestStoreSurvivesAnErrorAtEveryCall(t *testing.T) {
+	failEveryCall(t, func() *workload { return &workload{d: newSimDisk(0), alignments: alignments} })
+}
+
+func failEveryCall(t *testing.T, newWorkload func() *workload) {
 	r := rand.New(rand.NewPCG(1, 0))
 	for n := 1; ; n++ {
-		w := &workload{d: newSimDisk(0), alignments: alignments}
+		w := newWorkload()
 		w.d.noAllocate = n%2 == 0
 		calls, failed := 0, simCall{}
 		w.d.before = func(call simCall) error {

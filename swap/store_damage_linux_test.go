@@ -2,7 +2,6 @@ package swap
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -257,16 +256,8 @@ func format1State() storeState {
 }
 
 func TestFormat1StillOpens(t *testing.T) {
-	packed, err := os.Open("testdata/format1.swap.gz")
-	noError(t, err)
-	defer packed.Close()
-	r, err := gzip.NewReader(packed)
-	noError(t, err)
-	file, err := io.ReadAll(r)
-	noError(t, err)
-	path, want := newStorePath(t), format1State()
-	noError(t, os.WriteFile(path, file, 0o600))
-
+	path, _ := unpack(t, "format1.swap.gz")
+	want := format1State()
 	s := openReal(t, path, Options{ReadOnly: true})
 	wantState(t, s, want)
 	if stats := s.Stats(); stats.Version != 1 || stats.Generation != 2 {

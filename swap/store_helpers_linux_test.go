@@ -130,12 +130,49 @@ func cloneInfo(i Info) Info {
 
 // A storeState is all that a store holds.
 type storeState struct {
-	tensors  map[string]Tensor
-	metadata map[string]string
+	tensors   map[string]Tensor
+	metadata  map[string]string
+	snapshots []snapshotState // oldest first
+}
+
+type snapshotState struct {
+	name string
+	storeState
+}
+
+// as returns m with a snapshot of itself.
+func (m storeState) as(name string) storeState {
+	contents := m.kept()
+	contents.snapshots = nil
+	m.snapshots = append(slices.Clip(m.snapshots), snapshotState{name, contents})
+	return m
+}
+
+func (m storeState) without(name string) storeState {
+	m.snapshots = slices.DeleteFunc(slices.Clone(m.snapshots), func(s snapshotState) bool { return s.name == name })
+	return m
+}
+
+// at returns a copy of the named snapshot, or for "" of m, as a view shows it.
+func (m storeState) at(name string) (_ storeState, found bool) {
+	for _, s := range m.snapshots {
+		if s.name == name {
+			return s.kept(), true
+		}
+	}
+	m.snapshots = nil
+	return m.kept(), name == ""
+}
+
+// reverted returns m with the contents of a snapshot.
+func (m storeState) reverted(name string) storeState {
+	contents, _ := m.at(name)
+	contents.snapshots = m.snapshots
+	return contents
 }
 
 func stateWith(tensors ...Tensor) storeState {
-	m := storeState{make(map[string]Tensor), make(map[string]string)}
+	m := storeState{tensors: make(map[string]Tensor), metadata: make(map[string]string)}
 	m.put(tensors...)
 	return m
 }
@@ -148,7 +185,7 @@ func (m storeState) put(tensors ...Tensor) {
 
 // kept returns a copy of what a commit would keep.
 func (m storeState) kept() storeState {
-	c := storeState{maps.Clone(m.tensors), maps.Clone(m.metadata)}
+	c := storeState{maps.Clone(m.tensors), maps.Clone(m.metadata), m.snapshots}
 	maps.DeleteFunc(c.tensors, func(_ string, t Tensor) bool { return t.Scratch })
 	return c
 }
@@ -172,6 +209,16 @@ func (m storeState) differs(want storeState) error {
 	if !maps.Equal(m.metadata, want.metadata) {
 		return fmt.Errorf("the metadata is %.40q, want %.40q", m.metadata, want.metadata)
 	}
+	if len(m.snapshots) != len(want.snapshots) {
+		return fmt.Errorf("there are %d snapshots, want %d", len(m.snapshots), len(want.snapshots))
+	}
+	for i, got := range m.snapshots {
+		if got.name != want.snapshots[i].name {
+			return fmt.Errorf("snapshot %d is %.40q, want %.40q", i, got.name, want.snapshots[i].name)
+		} else if err := got.differs(want.snapshots[i].storeState); err != nil {
+			return fmt.Errorf("snapshot %.40q: %w", got.name, err)
+		}
+	}
 	return nil
 }
 
@@ -187,7 +234,24 @@ func readState(s *Store) (storeState, error) {
 	err := s.GetBatch(context.Background(), tensors)
 	m := stateWith(tensors...)
 	maps.Copy(m.metadata, s.Metadata())
+	for _, snapshot := range s.Snapshots() {
+		if s.isView || err != nil {
+			break
+		}
+		var contents storeState
+		contents, err = readSnapshot(s, snapshot.Name)
+		m.snapshots = append(m.snapshots, snapshotState{snapshot.Name, contents})
+	}
 	return m, err
+}
+
+func readSnapshot(s *Store, name string) (storeState, error) {
+	view, err := lean(s.Snapshot(name))
+	if err != nil {
+		return storeState{}, err
+	}
+	m, err := readState(view)
+	return m, errors.Join(err, view.Close())
 }
 
 // wantState checks that s holds exactly want, and passes Check.

@@ -43,7 +43,8 @@ func TestStoreMatchesModelOnSimulatedDisk(t *testing.T) {
 		d := newSimDisk(rapid.SampledFrom(alignments).Draw(t, "alignment"))
 		d.noAllocate = rapid.Bool().Draw(t, "no fallocate")
 		moves := rapid.Bool().Draw(t, "alignment changes")
-		runModel(t, !moves, func(opts Options) (*Store, error) {
+		openSnapshot := func(name string) (*Store, error) { return openSimView(d, name) }
+		runModel(t, !moves, openSnapshot, func(opts Options) (*Store, error) {
 			noError(t, d.misuse())
 			if opts.Temporary {
 				return openLean(d, opts)
@@ -66,7 +67,8 @@ func TestStoreMatchesModelOnRealFile(t *testing.T) {
 		path := newStorePath(t)
 		rapid.Check(t, func(t *rapid.T) {
 			noError(t, os.RemoveAll(path))
-			runModel(t, true, func(opts Options) (*Store, error) {
+			openSnapshot := func(name string) (*Store, error) { return OpenSnapshot(path, name, Options{Engine: engine}) }
+			runModel(t, true, openSnapshot, func(opts Options) (*Store, error) {
 				opts.Engine = engine
 				return Open(path, opts)
 			})
@@ -78,23 +80,39 @@ func TestStoreMatchesModelOnRealFile(t *testing.T) {
 type storeModel struct {
 	s                  *Store
 	open               func(Options) (*Store, error)
+	openSnapshot       func(name string) (*Store, error)
 	opts               Options
 	sameDisk           bool
 	current, committed storeState
 	changed            bool
+
+	views      []modelView
+	hadReaders bool // views have been open beside a commit, and may have used up the reserve
 }
 
-func runModel(t *rapid.T, sameDisk bool, open func(Options) (*Store, error)) {
-	m := &storeModel{open: open, sameDisk: sameDisk, current: stateWith(), committed: stateWith()}
+// A modelView is a view beside what it should hold.
+type modelView struct {
+	*Store
+	want storeState
+}
+
+func runModel(t *rapid.T, sameDisk bool, openSnapshot func(string) (*Store, error), open func(Options) (*Store, error)) {
+	m := &storeModel{open: open, openSnapshot: openSnapshot, sameDisk: sameDisk, current: stateWith(), committed: stateWith()}
 	m.opts.MaxSize = rapid.SampledFrom([]int64{0, 0, 600_000, 1 << 20, 2 << 20}).Draw(t, "cap")
 	m.opts.Temporary = rapid.IntRange(0, 7).Draw(t, "temporary") == 7
 	var err error
 	m.s, err = open(m.opts)
 	noError(t, err)
-	defer func() { _ = m.s.Close() }()
+	defer func() {
+		for _, v := range append(m.views, modelView{Store: m.s}) {
+			_ = v.Close()
+		}
+	}()
 	t.Repeat(map[string]func(*rapid.T){
 		"put": m.put, "put again": m.put, "put once more": m.put, "get": m.get, "delete": m.delete, "metadata": m.metadata,
 		"commit": m.commit, "rollback": m.rollback, "compact": m.compact, "reopen": m.reopen, "": m.check,
+		"put many": m.putMany, "rename": m.rename, "sweep": m.sweep, "commit as": m.commitAs, "revert": m.revert,
+		"delete snapshot": m.deleteSnapshot, "open view": m.openView, "close view": m.closeView,
 	})
 }
 
@@ -245,10 +263,10 @@ func (m *storeModel) metadata(t *rapid.T) {
 	m.changed = m.changed || !maps.Equal(old, m.current.metadata)
 }
 
-// committable reports whether a call that writes the index did so. A cap may
-// prevent that only after a move to a disk with other blocks.
+// committable reports whether a call that writes the catalog did so. A cap may
+// prevent that only after a move to a disk with other blocks, or because of views.
 func (m *storeModel) committable(t *rapid.T, err error) bool {
-	if m.sameDisk {
+	if m.sameDisk && !m.hadReaders {
 		noError(t, err)
 	}
 	return m.accepted(t, err)
@@ -288,6 +306,9 @@ func (m *storeModel) reopen(t *rapid.T) {
 
 func (m *storeModel) check(t *rapid.T) {
 	wantState(t, m.s, m.current)
+	for _, v := range m.views {
+		wantState(t, v.Store, v.want)
+	}
 	var total int64
 	for _, v := range m.current.tensors {
 		total += int64(len(v.Data))

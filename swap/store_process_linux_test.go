@@ -65,6 +65,10 @@ func playRole(t *testing.T) bool {
 		fmt.Println("ready") // early, so that a kill can hit Open too
 		train(t, openReal(t, path, Options{}))
 	}
+	if play := snapshotRoles[role]; play != nil {
+		play(t, path)
+		return true
+	}
 	s := openReal(t, path, Options{ReadOnly: role == "reader", Temporary: role == "temporary"})
 	if role != "reader" {
 		noError(t, s.Put(t.Context(), randomTensor("uncommitted", 1, 1<<20)))

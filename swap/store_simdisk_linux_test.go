@@ -114,7 +114,7 @@ func (r *reach) record(record format.Record) error {
 
 // page returns a sound copy of a page that was not seen before, or nil.
 func (r *reach) page(ptr format.Pointer) (page []byte) {
-	if ptr == (format.Pointer{}) || slices.Contains(r.pages, ptr) {
+	if ptr.Length == 0 || slices.Contains(r.pages, ptr) {
 		return nil
 	}
 	r.pages = append(r.pages, ptr)

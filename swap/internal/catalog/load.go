@@ -66,6 +66,8 @@ func (l *loader) known(ptr format.Pointer) *node {
 func (l *loader) tree(ptr format.Pointer) (*node, error) {
 	if n := l.known(ptr); n != nil || ptr == (format.Pointer{}) {
 		return n, nil
+	} else if ptr.Kind == format.Lost {
+		return nil, fmt.Errorf("%w: both copies of a page of its catalog were lost", format.ErrCorrupt)
 	}
 	n, page, err := l.pages.readTop(ptr)
 	if err != nil {

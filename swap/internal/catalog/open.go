@@ -74,7 +74,7 @@ func (c *Catalog) repair(ctx context.Context) error {
 	if err := c.vol.RepairRoot(rs.super); err != nil {
 		return err
 	}
-	_, err := c.reclaim(ctx)
+	err := c.recordLosses(ctx)
 	switch {
 	case err != nil:
 	case rs.super.Version == format.Version:
@@ -89,4 +89,20 @@ func (c *Catalog) repair(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// recordLosses cuts the snapshots that could not be read off from their pages.
+// Their space now counts as free, so they must not become readable again. Like
+// every transition, it also drops the commits of readers who have gone.
+func (c *Catalog) recordLosses(ctx context.Context) error {
+	rs := c.roots.Load()
+	named := rs.named()
+	for i, r := range named {
+		if r.node != nil && r.node.lost != nil {
+			named[i].Catalog = format.Pointer{Kind: format.Lost}
+		}
+	}
+	pages := c.newPageWriter(ctx)
+	defer pages.close()
+	return c.transitionTo(rs.commit, named).publish(pages, func() {})
 }

@@ -60,7 +60,9 @@ func openView(vol *volume.Volume, name string, current func() (*roots, error)) (
 	if r.version == nil {
 		top, v, err := loadVersion(newPageReader(context.Background(), vol, false), rs.super, r.Catalog)
 		if viewed.commit.version = v; err != nil {
-			vol.RemoveReader(r.Generation)
+			if vol.RemoveReader(r.Generation); name != "" {
+				err = snapshotError(name, err)
+			}
 			return nil, err
 		}
 		if rs.super.Version == 1 { // whose superblock does not say

@@ -23,6 +23,7 @@ const (
 	Data      Kind = iota + 1 // bytes of a leaf or of the list of snapshots
 	List                      // pointers to pages whose bytes follow each other
 	Directory                 // pointers to leaves, or to lower directories
+	Lost                      // no page: it stands for the catalog of a snapshot that could not be read
 )
 
 // A Pointer leads to the two copies of a page. The zero Pointer is null.

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
@@ -38,7 +39,11 @@ func DecodeSnapshots(encoded []byte, commit uint64) (list []Snapshot, _ error) {
 		}
 		var ok bool
 		s.Time = int64(le.Uint64(fixed))
-		if s.Catalog, ok = decodePointer(fixed[8:]); !ok || s.Generation <= previous || names[s.Name] || len(list) == MaxSnapshots {
+		s.Catalog, ok = decodePointer(fixed[8:])
+		if lost := (Pointer{Kind: Lost}); bytes.Equal(fixed[8:], lost.Append(nil)) {
+			s.Catalog, ok = lost, true
+		}
+		if !ok || s.Generation <= previous || names[s.Name] || len(list) == MaxSnapshots {
 			p.fail("has an impossible entry")
 		}
 		list, names[s.Name], previous = append(list, s), s.Name != "", s.Generation

@@ -1,0 +1,185 @@
+package swap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+)
+
+// snapshotRoles are what the children of the tests here do, until they are killed.
+var snapshotRoles = map[string]func(t *testing.T, path string){
+	"snapshot writer": writeSnapshots, "snapshot reader": readSnapshots, "holder": holdView,
+}
+
+// writeSnapshots makes every step a snapshot, and prints it.
+func writeSnapshots(t *testing.T, path string) {
+	fmt.Println("ready")
+	ctx, s := context.Background(), openReal(t, path, Options{})
+	step, _ := strconv.Atoi(s.Metadata()["step"])
+	for step++; ; step++ {
+		for name := range s.Names() {
+			noError(t, s.Delete(name))
+		}
+		noError(t, s.Put(ctx, slices.Collect(maps.Values(stateAtStep(step).tensors))...))
+		noError(t, errors.Join(s.SetMetadata("step", strconv.Itoa(step)), s.CommitAs(ctx, strconv.Itoa(step))))
+		for list := s.Snapshots(); len(list) > 2; list = list[1:] {
+			noError(t, s.DeleteSnapshot(ctx, list[0].Name))
+		}
+		if fmt.Println(step); step%3 == 0 {
+			noError(t, s.Compact(ctx, nil))
+		}
+	}
+}
+
+// wantStep checks that a view has all of the step that it says.
+func wantStep(t *testing.T, view *Store) {
+	t.Helper()
+	step, _ := strconv.Atoi(view.Metadata()["step"])
+	wantState(t, view, stateAtStep(step))
+}
+
+// readSnapshots opens views of the last commit and of the oldest snapshot, reads
+// each before and after a pause, and prints "ok" for each pair.
+func readSnapshots(t *testing.T, path string) {
+	fmt.Println("ready")
+	for {
+		last, err := OpenSnapshot(path, "", Options{})
+		noError(t, err)
+		views := []*Store{last}
+		if list := last.Snapshots(); len(list) > 0 {
+			if oldest, err := OpenSnapshot(path, list[0].Name, Options{}); err != nil {
+				wantError(t, err, fs.ErrNotExist)
+			} else if views = append(views, oldest); oldest.Metadata()["step"] != list[0].Name {
+				t.Fatalf("snapshot %s has %v", list[0].Name, oldest.Metadata())
+			}
+		}
+		for _, view := range views {
+			wantStep(t, view)
+			time.Sleep(rand.N(20 * time.Millisecond))
+			wantStep(t, view)
+			noError(t, view.Close())
+		}
+		fmt.Println("ok")
+	}
+}
+
+func holdView(t *testing.T, path string) {
+	view, err := OpenSnapshot(path, "", Options{})
+	noError(t, err)
+	fmt.Println("ready")
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	noError(t, view.Close())
+}
+
+func TestReadersAndWriterSurviveEachOthersKills(t *testing.T) {
+	if playRole(t) {
+		return
+	}
+	t.Parallel()
+	ctx, path, r := t.Context(), newStorePath(t), rand.New(rand.NewPCG(1, 0))
+	noError(t, openReal(t, path, Options{}).Close())
+	roles := []string{"snapshot writer", "snapshot reader", "snapshot reader"}
+	children := make([]*storeProcess, len(roles))
+	for i, role := range roles {
+		children[i] = startStoreProcess(t, role, path)
+	}
+	wantLines := func(lines ...string) {
+		t.Helper()
+		for _, line := range lines {
+			if _, err := strconv.Atoi(line); err != nil && line != "ok" {
+				t.Fatalf("a child says %q", lines)
+			}
+		}
+	}
+	var oldest *Store // outlives every writer
+	for round := range 24 {
+		for _, child := range children { // so that each makes progress on any machine
+			child.lines.Scan()
+			wantLines(child.lines.Text())
+		}
+		if round == 0 {
+			var err error
+			oldest, err = OpenSnapshot(path, "", Options{})
+			noError(t, err)
+			defer oldest.Close()
+		}
+		time.Sleep(time.Duration(r.IntN(30_000)) * time.Microsecond)
+		victim := max(r.IntN(len(roles)+1)-1, 0)
+		wantLines(children[victim].kill()...)
+		children[victim] = startStoreProcess(t, roles[victim], path)
+		wantStep(t, oldest)
+	}
+	for _, child := range children {
+		wantLines(child.kill()...)
+	}
+	s := openReal(t, path, Options{})
+	if wantStep(t, oldest); s.Stats().ReaderBytes == 0 || s.Stats().Generation < oldest.Stats().Generation+20 {
+		t.Errorf("the view of generation %d holds nothing: %+v", oldest.Stats().Generation, s.Stats())
+	}
+	if noError(t, errors.Join(oldest.Close(), s.Commit(ctx), s.Check(ctx, nil))); s.Stats().ReaderBytes != 0 {
+		t.Errorf("dead readers still hold space: %+v", s.Stats())
+	}
+}
+
+func TestKilledReadersSpaceComesBackWhenItIsNeeded(t *testing.T) {
+	if playRole(t) {
+		return
+	}
+	t.Parallel()
+	const size = 1 << 20
+	ctx, path := t.Context(), newStorePath(t)
+	s := openReal(t, path, Options{MaxSize: 5 * size / 2})
+	noError(t, errors.Join(s.Put(ctx, randomTensor("a", 1, size)), s.Commit(ctx)))
+	reader := startStoreProcess(t, "holder", path)
+	noError(t, errors.Join(s.Put(ctx, randomTensor("a", 2, size)), s.Commit(ctx)))
+	next := randomTensor("a", 3, size)
+	err := s.Put(ctx, next)
+	if wantError(t, err, ErrFull); !strings.Contains(err.Error(), "readers hold 1") || s.Stats().ReaderBytes < size {
+		t.Errorf("got %v and %+v", err, s.Stats())
+	}
+	reader.kill()
+	noError(t, s.Put(ctx, next))
+	wantState(t, s, stateWith(next))
+}
+
+func TestReaderNeedsOnlyReadPermission(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	// Not the test's own folder, which another user could neither enter nor remove.
+	file, err := os.CreateTemp("", "nvmeaio-*.swap")
+	noError(t, err)
+	path, a := file.Name(), randomTensor("a", 1, 5000)
+	s := openReal(t, path, Options{})
+	t.Cleanup(func() { noError(t, errors.Join(file.Close(), os.Remove(path))) })
+	noError(t, errors.Join(s.Put(t.Context(), a), s.CommitAs(t.Context(), "s"), file.Chmod(0o444)))
+	before, err := os.ReadFile(path)
+	noError(t, err)
+	if os.Geteuid() == 0 {
+		noError(t, syscall.Seteuid(65534))
+		defer func() { noError(t, syscall.Seteuid(0)) }()
+	}
+	_, err = os.OpenFile(path, os.O_RDWR, 0)
+	wantError(t, err, fs.ErrPermission)
+	view, err := OpenSnapshot(path, "s", Options{})
+	noError(t, err)
+	wantState(t, view, stateWith(a))
+	after, err := os.ReadFile(path)
+	if noError(t, errors.Join(err, view.Close())); !bytes.Equal(before, after) {
+		t.Error("the reader changed the file")
+	}
+}
