@@ -6,6 +6,10 @@
 // makes them last: after a kill or a power loss the store opens at exactly one
 // whole commit, and never at an older one than the last that returned.
 //
+// [Store.CommitAs] keeps a commit as a snapshot, without a copy, and
+// [Store.Revert] goes back to one. [Store.Snapshot] and [OpenSnapshot] give
+// read-only views that stay exact while a writer goes on, in any process.
+//
 // For training, [Store.Sweep] updates state larger than memory tile by tile,
 // [Store.Prefetch] reads ahead of a forward or backward pass, and
 // [Store.WriteBehind] stores gradients while the computation goes on.

@@ -2,6 +2,7 @@ package swap_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -44,4 +45,36 @@ func Example() {
 	// Output:
 	// true
 	// [1 2 3] map[step:1] <nil>
+}
+
+func ExampleStore_CommitAs() {
+	ctx := context.Background()
+	folder, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(folder)
+	path := filepath.Join(folder, "model.swap")
+	store, err := swap.Open(path, swap.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer store.Close()
+	for _, step := range []string{"1", "2"} {
+		if err := errors.Join(store.SetMetadata("step", step), store.CommitAs(ctx, "step-"+step)); err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	// This works from another process too.
+	view, err := swap.OpenSnapshot(path, "step-2", swap.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer view.Close()
+	if err := errors.Join(store.Revert(ctx, "step-1"), store.DeleteSnapshot(ctx, "step-2")); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("store:", store.Metadata()["step"], "view:", view.Metadata()["step"])
+	// Output: store: 1 view: 2
 }
