@@ -53,7 +53,7 @@ func ExampleStore_CommitAs() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(folder)
+	defer func() { _ = os.RemoveAll(folder) }()
 	path := filepath.Join(folder, "model.swap")
 	store, err := swap.Open(path, swap.Options{})
 	if err != nil {

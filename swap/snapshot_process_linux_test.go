@@ -160,8 +160,7 @@ func TestReaderNeedsOnlyReadPermission(t *testing.T) {
 	if !testenv.InChild(t) {
 		return
 	}
-	// Not the test's own folder, which another user could neither enter nor remove.
-	file, err := os.CreateTemp("", "nvmeaio-*.swap")
+	file, err := os.CreateTemp("", "nvmeaio-*.swap") //nolint:usetesting // another user cannot enter the test's own folder
 	noError(t, err)
 	path, a := file.Name(), randomTensor("a", 1, 5000)
 	s := openReal(t, path, Options{})

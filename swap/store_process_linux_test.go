@@ -29,9 +29,14 @@ type storeProcess struct {
 // startStoreProcess runs t again in a child, which has to call playRole first.
 func startStoreProcess(t *testing.T, role, path string) *storeProcess {
 	t.Helper()
+	return startTestProcess(t, t.Name(), role, path)
+}
+
+func startTestProcess(t testing.TB, test, role, path string) *storeProcess {
+	t.Helper()
 	self, err := os.Executable()
 	noError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
+	cmd := exec.CommandContext(t.Context(), self, "-test.timeout=1m", "-test.run=^"+test+"$")
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role, pathVariable+"="+path), os.Stderr
 	out, err := cmd.StdoutPipe()
 	noError(t, err)

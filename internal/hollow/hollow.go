@@ -4,7 +4,7 @@ package hollow
 
 import "errors"
 
-// Data, as the reader of a PutFrom, makes the store drop the tensor's bytes. The
+// Data is a reader for PutFrom that makes the store drop the tensor's bytes. The
 // tensor gets real places and made-up checksums, so reading it fails. The store's
 // file should be a sparse one that is already long enough.
 type Data struct{}

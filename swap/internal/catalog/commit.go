@@ -51,7 +51,7 @@ func (c *Catalog) commit(ctx context.Context, name string) error {
 		}
 		return err
 	}
-	defer c.ledger.drop(next.top, byWriter)
+	defer c.ledger.drop(next.top)
 	if err = c.writeCommit(ctx, next, name, func() { w.handOver(captured) }); err != nil {
 		w.putBack(captured)
 	}
@@ -65,7 +65,7 @@ func (c *Catalog) planCommit(last *roots, v *version, changes map[key]change) (n
 	} else {
 		next = c.Working.page.planCommit(last.commit, v, changes)
 	}
-	c.ledger.keep(next.top, byWriter)
+	c.ledger.keep(next.top)
 	return next
 }
 
@@ -114,7 +114,7 @@ func (c *Catalog) upgrade(ctx context.Context) error {
 	}
 	v := last.commit.version
 	next := c.planCommit(last, &version{contents: v.contents, tally: v.tally}, nil)
-	defer c.ledger.drop(next.top, byWriter)
+	defer c.ledger.drop(next.top)
 	return c.writeCommit(ctx, next, "", func() {})
 }
 

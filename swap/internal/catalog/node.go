@@ -56,8 +56,9 @@ type ledger struct {
 	bytes  [byWriter]int64 // reached by each keeper
 }
 
-func (l *ledger) keep(n *node, by keeper) { l.change(n, by, 1) }
-func (l *ledger) drop(n *node, by keeper) { l.change(n, by, -1) }
+// keep makes the writer a keeper of n, until drop.
+func (l *ledger) keep(n *node) { l.change(n, byWriter, 1) }
+func (l *ledger) drop(n *node) { l.change(n, byWriter, -1) }
 
 func (l *ledger) change(n *node, by keeper, delta int32) {
 	for ; n != nil && by < keepers; by++ {

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
@@ -92,7 +93,7 @@ func (w *pageWriter) writeList(list []byte, old *node, keepFree int64) (*node, e
 		return nil, err
 	}
 	w.list = new(node)
-	w.catalog.ledger.keep(w.list, byWriter)
+	w.catalog.ledger.keep(w.list)
 	w.writeBytes(w.list, list)
 	return w.list, w.err
 }
@@ -168,7 +169,7 @@ func (n *node) addPage(ptr format.Pointer) {
 
 // flush writes the queued pages, and returns the first error so far.
 func (w *pageWriter) flush() error {
-	requests := append(w.requests[0], w.requests[1]...)
+	requests := slices.Concat(w.requests[:]...)
 	if w.err == nil && len(requests) > 0 {
 		if w.err = w.vol.Writable(); w.err == nil {
 			w.err = errors.Join(w.vol.Submit(w.ctx, true, requests)()...)
@@ -179,7 +180,7 @@ func (w *pageWriter) flush() error {
 }
 
 func (w *pageWriter) close() {
-	w.catalog.ledger.drop(w.list, byWriter)
+	w.catalog.ledger.drop(w.list)
 	if w.buffer != nil {
 		batchBuffers.Put(w.buffer)
 	}

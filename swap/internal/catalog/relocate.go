@@ -51,7 +51,7 @@ func (r *relocation) run(copyData func([]*Entry) error) (changed bool, err error
 	c := r.catalog
 	defer func() {
 		for _, top := range r.tops {
-			c.ledger.drop(top, byWriter)
+			c.ledger.drop(top)
 		}
 	}()
 	commit, err := r.rewrite(r.roots.commit, copyData)
@@ -123,7 +123,7 @@ func (r *relocation) rewrite(old root, copyData func([]*Entry) error) (root, err
 	if next.node = r.replace(old.node, leaves, d); next.node == old.node {
 		return old, nil
 	}
-	c.ledger.keep(next.node, byWriter)
+	c.ledger.keep(next.node)
 	r.tops = append(r.tops, next.node)
 	if old.version != nil {
 		next.version = &version{contents: v.contents, tally: v.tally}

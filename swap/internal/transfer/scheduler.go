@@ -82,11 +82,12 @@ func (s *Scheduler) run(ctx context.Context, write bool, jobs iter.Seq[Job]) err
 	f := s.newFlow(ctx, write, FlowScratch)
 	return f.run(func() {
 		for j := range jobs {
-			if f.err != nil {
+			switch {
+			case f.err != nil:
 				return
-			} else if j.Device != nil {
+			case j.Device != nil:
 				onDevices = append(onDevices, j)
-			} else {
+			default:
 				f.add(j)
 			}
 		}

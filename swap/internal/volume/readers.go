@@ -57,12 +57,12 @@ func (v *Volume) AddReader(generation uint64, version int) (bool, error) {
 	case version == 1:
 		r.keepLock = true
 	case n == 0:
-		ok, err := v.lockByte(generation, sysio.Shared)
-		if err != nil && !v.options.BesideWriter {
-			r.keepLock = true // which does as well, for a reader in the process that has it
-		} else if err != nil {
+		switch ok, err := v.lockByte(generation, sysio.Shared); {
+		case err != nil && v.options.BesideWriter:
 			return false, fmt.Errorf("a reader beside a writer needs byte-range locks: %w", err)
-		} else if !ok {
+		case err != nil:
+			r.keepLock = true // the lock on the whole file protects a reader in this process too
+		case !ok:
 			return false, nil
 		}
 	}
