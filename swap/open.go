@@ -58,8 +58,9 @@ func (o Options) forVolume() volume.Options {
 // loses nothing, and a writable Open repairs it. An Open that fails leaves no
 // new file.
 //
-// A store of format 1 becomes one of format 2 at its first commit. Programs
-// built with the releases that wrote format 1 cannot open it after that.
+// A store of format 1 becomes one of format 2 at its first commit, or here if
+// its index has to be repaired. Programs built with the releases that wrote
+// format 1 cannot open it after that.
 func Open(path string, opts Options) (*Store, error) {
 	s, err := open(path, opts, opts.forVolume(), catalog.Open)
 	return s, newError("open", path, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
@@ -22,11 +23,12 @@ type SnapshotInfo struct {
 // A snapshot copies nothing: it shares all that later commits do not change.
 //
 // The name is 1 to 4096 bytes of UTF-8. One that is taken matches fs.ErrExist,
-// and then nothing is committed.
+// and then nothing is committed. A snapshot needs a little room for later commits,
+// so on a full store CommitAs can fail where Commit would not.
 func (s *Store) CommitAs(ctx context.Context, name string) error {
 	return s.call(ctx, "commit", writing, func() error {
 		if err := tensor.CheckText(name); err != nil {
-			return fmt.Errorf("snapshot %w", err)
+			return fmt.Errorf("snapshot %w: %w", err, fs.ErrInvalid)
 		}
 		return s.commit(ctx, name)
 	})
@@ -63,7 +65,10 @@ func (s *Store) DeleteSnapshot(ctx context.Context, name string) error {
 //
 // The view keeps its bytes whatever a writer does next, even if the snapshot is
 // deleted or s is closed. So their space is not reused until the view is closed.
-// The last commit of a view is its own.
+// Called on a view, "" gives another view of the same commit.
+//
+// If a commit is just being made durable, Snapshot waits for it, and fails with
+// ErrLocked if that takes more than a minute.
 func (s *Store) Snapshot(name string) (view *Store, _ error) {
 	err := s.call(context.Background(), "view", reading, func() error {
 		c, err := s.catalog.View(name)
@@ -77,8 +82,8 @@ func (s *Store) Snapshot(name string) (view *Store, _ error) {
 
 // OpenSnapshot is Snapshot for the store at path, from any process on the
 // machine, also while a writer has the store open. It needs only permission to
-// read, never changes the file and never holds a writer up. Of opts, only Engine
-// has an effect.
+// read, never changes the file and never holds a writer up. It uses opts.Engine,
+// and refuses opts.Temporary.
 //
 // A store of format 1 is the exception: there a view and a writer lock each
 // other out, with ErrLocked.

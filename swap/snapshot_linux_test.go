@@ -2,6 +2,7 @@ package swap
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,7 +10,10 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
@@ -338,4 +342,122 @@ func TestWriteOnlyMembersAreNotRead(t *testing.T) {
 		}
 	}
 	wantState(t, s, stateWith(from, half))
+}
+
+func TestFullStoreDeletesAndCommitsBesideAView(t *testing.T) {
+	for _, withSnapshot := range []bool{false, true} {
+		ctx, d, want := t.Context(), newSimDisk(4096), stateWith()
+		s := openSim(t, d, Options{MaxSize: 2 << 20})
+		if withSnapshot {
+			noError(t, s.CommitAs(ctx, "s"))
+			want = want.as("s")
+		}
+		fillStore(t, s, want)
+		noError(t, s.Commit(ctx))
+		fillStore(t, s, want)
+		view, err := openSimView(d, "")
+		noError(t, errors.Join(err, s.Commit(ctx)))
+		for _, name := range slices.Collect(s.Names())[:8] {
+			noError(t, errors.Join(s.Delete(name), s.Commit(ctx)))
+			delete(want.tensors, name)
+		}
+		noError(t, errors.Join(view.Check(ctx, nil), view.Close()))
+		wantState(t, s, want)
+	}
+}
+
+func TestViewWaitsForOneCommitAtMost(t *testing.T) {
+	for _, outside := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			d, s, _ := committedSim(t)
+			d.before = func(c simCall) error {
+				if c.kind == "sync" {
+					time.Sleep(time.Second)
+				}
+				return nil
+			}
+			ctx, stop := context.WithCancel(t.Context())
+			var writer sync.WaitGroup
+			writer.Go(func() {
+				for i := 0; errors.Join(s.SetMetadata("step", fmt.Sprint(i)), s.Commit(ctx)) == nil; i++ {
+				}
+			})
+			synctest.Wait()
+			open := s.Snapshot
+			if outside {
+				open = func(name string) (*Store, error) { return openSimView(d, name) }
+			}
+			view, err := open("")
+			stop()
+			writer.Wait()
+			if noError(t, err); view.Metadata()["step"] != "0" {
+				t.Errorf("the view has %v", view.Metadata())
+			}
+			noError(t, errors.Join(view.Close(), s.Commit(t.Context())))
+			if s.Stats().ReaderBytes > 0 {
+				t.Errorf("a reader is left: %+v", s.Stats())
+			}
+		})
+	}
+}
+
+func TestPutGetsAClosedViewsSpaceAlsoDuringACommit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 400_000
+		ctx, d := t.Context(), newSimDisk(4096)
+		s := openSim(t, d, Options{MaxSize: 1 << 20})
+		noError(t, errors.Join(s.Put(ctx, randomTensor("a", 1, size)), s.Commit(ctx)))
+		view, err := s.Snapshot("")
+		noError(t, errors.Join(err, s.Put(ctx, randomTensor("a", 2, size)), s.Commit(ctx), view.Close(), s.SetMetadata("k", "v")))
+		resume := stall(d, "sync")
+		commit := blocked(t, func() error { return s.Commit(ctx) })
+		put := blocked(t, func() error { return s.Put(ctx, randomTensor("a", 3, size)) })
+		resume()
+		noError(t, errors.Join(commit(), put()))
+	})
+}
+
+func TestUnreadableSnapshotPageLeavesTheRestReadable(t *testing.T) {
+	d := newSimDisk(4096)
+	s := openSim(t, d, Options{})
+	want, copies := withSnapshots(t, s), s.catalog.Snapshots()[0].Catalog.At
+	d = d.killed()
+	d.before = func(c simCall) error {
+		if c.kind == "read" && slices.Contains(copies[:], c.off) {
+			return syscall.EIO
+		}
+		return nil
+	}
+	reader := openSim(t, d, Options{ReadOnly: true})
+	got, err := readSnapshot(reader, "s2")
+	noError(t, errors.Join(err, got.differs(want.snapshots[1].storeState)))
+	wantError(t, reader.Check(t.Context(), nil), ErrCorrupt)
+	// The error may pass, so a writer does not give the snapshot up.
+	_, err = openDisk(d, Options{})
+	wantError(t, err, syscall.EIO)
+	d.before = nil
+	wantState(t, openSim(t, d, Options{}), want)
+}
+
+func TestManySnapshotsOfOneLostPageDoNotStopOpen(t *testing.T) {
+	ctx, d := t.Context(), newSimDisk(4096)
+	s := openSim(t, d, Options{})
+	for i := range 100 {
+		noError(t, s.SetMetadata(fmt.Sprint(i), strings.Repeat("v", 2000)))
+	}
+	noError(t, s.Commit(ctx))
+	lost := reachOf(d.snapshot()).pages[50]
+	for i := range 200 {
+		noError(t, errors.Join(s.SetMetadata("step", fmt.Sprint(i)), s.CommitAs(ctx, fmt.Sprint(i))))
+	}
+	for key := range s.Metadata() {
+		noError(t, s.DeleteMetadata(key))
+	}
+	noError(t, s.Commit(ctx))
+	d = d.killed()
+	d.flip(lost.At[0], 0)
+	d.flip(lost.At[1], 0)
+	if err := openSim(t, d, Options{ReadOnly: true}).Check(ctx, nil); strings.Count(fmt.Sprint(err), "both copies") != 200 {
+		t.Errorf("got %.300v", err)
+	}
 }

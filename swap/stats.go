@@ -11,7 +11,7 @@ import (
 // use of space is that of the whole store when the view was opened.
 type Stats struct {
 	Version     int    // of the file's format
-	Generation  uint64 // of the last commit; it grows with each that reaches the file
+	Generation  uint64 // of the last commit; it grows with every commit, and is 0 in a temporary store
 	Uncommitted bool   // whether Close would drop changes
 
 	Tensors     int

@@ -151,6 +151,7 @@ func (s *Store) Delete(name string) error {
 
 // Rename gives the tensor from the name to, and replaces any tensor of that
 // name, at one instant. It copies no data. A missing from matches fs.ErrNotExist.
+// A scratch tensor stays one, so then no commit keeps a tensor under the new name.
 func (s *Store) Rename(from, to string) error {
 	return s.callAfterPuts("rename", writing, func() error {
 		if err := tensor.CheckName(to); err != nil {

@@ -106,6 +106,11 @@ func TestFormat1ChangesOnlyAtItsFirstCommit(t *testing.T) {
 	wantState(t, beside, want)
 	noError(t, errors.Join(beside.Close(), s.Delete("chunks"), s.Commit(ctx), s.Put(ctx, randomTensor("filler", 0, 1<<20)), s.Compact(ctx, nil)))
 	wantState(t, view, want)
+
+	// Once that view is gone, a later one keeps no writer out.
+	later, err := s.Snapshot("")
+	noError(t, errors.Join(err, view.Close(), s.Rollback(), s.Close()))
+	noError(t, errors.Join(openReal(t, path, Options{}).Close(), later.Close()))
 }
 
 func TestUpgradeOnAFullDisk(t *testing.T) {

@@ -240,3 +240,33 @@ func FuzzOpenWithCatalog(f *testing.F) {
 		useIfItOpens(t, storeOfPages(text), align)
 	})
 }
+
+// The entries differ only in their second copy, so each looks like another tree.
+func TestCraftedSnapshotsCannotMultiplyTheWork(t *testing.T) {
+	ctx, d := t.Context(), newSimDisk(4096)
+	s := openSim(t, d, Options{})
+	noError(t, errors.Join(s.SetMetadata("k", strings.Repeat("v", 1<<20)), s.CommitAs(ctx, "s"), s.Close()))
+	m := d.snapshot()
+	root, err := m.root(0)
+	noError(t, err)
+	var list []format.Snapshot
+	for i := range int64(1000) {
+		list = append(list, format.Snapshot{Generation: uint64(1 + i), Catalog: root.Catalog})
+		list[i].Catalog.At[1] += (1 + i) * format.Unit
+	}
+	page := format.AppendSnapshots(nil, list)
+	root.Snapshots = format.Pointer{At: [2]int64{m.size(), m.size() + 64<<10}, Sum: format.Checksum(page), Length: int32(len(page)), Kind: format.Data}
+	root.Generation, root.Commit = 2000, 2000
+	p := make([]byte, format.SuperblockSize)
+	root.Encode(p)
+	for i, off := range root.Snapshots.At {
+		m.write(p, int64(i)*format.SuperblockSpacing)
+		m.write(append(page, make([]byte, format.Unit)...), off)
+	}
+	var read int64
+	d = d.holding(m)
+	d.before = func(c simCall) error { read += c.n; return nil }
+	if _, err := openLean(d, Options{}); !errors.Is(err, ErrCorrupt) || read > 16*m.size() {
+		t.Errorf("after reading %d bytes of a file of %d: %v", read, m.size(), err)
+	}
+}

@@ -19,18 +19,19 @@ func checkCommand() *cobra.Command {
 It changes nothing. It prints a line for each finding, and exits with status 1 if there is one
 or if it could not look at everything.
 
-While a writer has the store open, check covers only the last commit, or the one snapshot.`,
+Checking the whole store keeps writers out until it ends. If a writer already has the store open,
+check covers only the last commit. With --snapshot it covers that snapshot, and keeps nobody out.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := args[0]
 			report := func(store *swap.Store) error { return reportCheck(cmd, path, store) }
 			if snapshot != "" {
-				return withView(path, snapshot, report)
+				return withView(cmd, path, snapshot, report)
 			}
-			if err := withStore(path, swap.Options{ReadOnly: true}, report); !errors.Is(err, swap.ErrLocked) {
+			if err := withStore(cmd, path, swap.Options{ReadOnly: true}, report); !errors.Is(err, swap.ErrLocked) {
 				return err
 			}
-			return withView(path, "", func(store *swap.Store) error {
+			return withView(cmd, path, "", func(store *swap.Store) error {
 				fmt.Fprintln(cmd.ErrOrStderr(), "aioswap: a writer has the store open, so only its last commit is checked; --snapshot checks a snapshot")
 				return report(store)
 			})
@@ -55,10 +56,8 @@ func reportCheck(cmd *cobra.Command, path string, store *swap.Store) error {
 		return err
 	case lost > 0:
 		return fmt.Errorf("%s is damaged: %d of %s cannot be read; export --skip-damaged saves the rest", path, lost, countTensors(stats.Tensors))
-	case len(findings) > 0 && stats.Snapshots > 0:
-		return fmt.Errorf("%s is damaged, but all its tensors can be read, apart from those of any snapshot named above", path)
 	case len(findings) > 0:
-		return fmt.Errorf("%s is damaged, but all its tensors can be read", path)
+		return fmt.Errorf("%s is damaged, but all its tensors can be read\nRun compact to repair a superblock or a copy of a page, and snapshot rm to drop a snapshot named above", path)
 	}
 	_, err = fmt.Fprintf(out, "ok: %s, %s\n", countTensors(stats.Tensors), size.Format(stats.TensorBytes))
 	return err

@@ -45,7 +45,7 @@ func infoCommand() *cobra.Command {
 		Short: "Show a store's format, use of space and metadata",
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withView(args[0], snapshot, func(store *swap.Store) error {
+			return withView(cmd, args[0], snapshot, func(store *swap.Store) error {
 				st := store.Stats()
 				s := summary{
 					st.Version, st.Generation, st.Tensors, st.TensorBytes, st.FileSize, st.FreeBytes, st.Mode.Direct, st.Mode.Reason,
@@ -72,8 +72,8 @@ func (s summary) print(w io.Writer) {
 	fmt.Fprintf(w, "format\t%d\ngeneration\t%d\ntensors\t%d\n", s.Version, s.Generation, s.Tensors)
 	fmt.Fprintf(w, "tensor data\t%s\nfile size\t%s\nfree\t%s\n", size.Format(s.TensorBytes), size.Format(s.FileSize), size.Format(s.FreeBytes))
 	fmt.Fprintf(w, "I/O\t%s\n", mode)
-	fmt.Fprintf(w, "snapshots\t%d, holding %s beyond the last commit\n", s.Snapshots, size.Format(s.SnapshotBytes))
-	fmt.Fprintf(w, "readers\tholding %s beyond both\n", size.Format(s.ReaderBytes))
+	fmt.Fprintf(w, "snapshots\t%d, which hold a further %s\n", s.Snapshots, size.Format(s.SnapshotBytes))
+	fmt.Fprintf(w, "readers\theld a further %s at the last change\n", size.Format(s.ReaderBytes))
 	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
 		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(s.Metadata[key]))
 	}

@@ -31,7 +31,7 @@ func lsCommand() *cobra.Command {
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var rows []tensorRow
-			err := withView(args[0], snapshot, func(store *swap.Store) error {
+			err := withView(cmd, args[0], snapshot, func(store *swap.Store) error {
 				rows = make([]tensorRow, 0, store.Stats().Tensors)
 				for name := range store.Names() {
 					info, err := store.Stat(name)

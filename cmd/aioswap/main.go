@@ -59,7 +59,7 @@ func operands(cmd *cobra.Command, args []string) error {
 	_, usage, _ := strings.Cut(cmd.Use, " ")
 	want := len(strings.Fields(usage))
 	if len(args) < want || len(args) > want && !strings.HasSuffix(usage, "...") {
-		return fmt.Errorf("%s takes %s", cmd.Name(), usage)
+		return fmt.Errorf("%s takes %s", strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" "), usage)
 	}
 	return nil
 }
@@ -67,21 +67,35 @@ func operands(cmd *cobra.Command, args []string) error {
 var forWriting = swap.Options{MustExist: true}
 
 // withView runs do on a snapshot, or on the last commit for "". A writer may have the store open.
-func withView(path, snapshot string, do func(*swap.Store) error) error {
-	view, err := swap.OpenSnapshot(path, snapshot, swap.Options{})
-	if err != nil {
-		return err
+func withView(cmd *cobra.Command, path, snapshot string, do func(*swap.Store) error) error {
+	var view *swap.Store
+	opened := make(chan error, 1)
+	go func() {
+		var err error
+		view, err = swap.OpenSnapshot(path, snapshot, swap.Options{})
+		opened <- err
+	}()
+	select {
+	case <-cmd.Context().Done(): // a writer that has stalled in a commit must not keep Ctrl-C waiting
+		return cmd.Context().Err()
+	case err := <-opened:
+		if err != nil {
+			return err
+		}
 	}
 	return errors.Join(do(view), view.Close())
 }
 
 // withStore runs do on the open store.
-func withStore(path string, opts swap.Options, do func(*swap.Store) error) error {
+func withStore(cmd *cobra.Command, path string, opts swap.Options, do func(*swap.Store) error) error {
 	store, err := swap.Open(path, opts)
 	if err != nil {
 		return err
 	}
-	err = do(store)
+	before := store.Stats().Version
+	if err = do(store); store.Stats().Version != before {
+		fmt.Fprintf(cmd.ErrOrStderr(), "aioswap: upgraded the store from format %d; programs that know only that format can no longer open it\n", before)
+	}
 	closeErr := store.Close()
 	if err != nil && errors.Is(closeErr, swap.ErrUncommitted) {
 		return err // a failed command is meant to drop its changes

@@ -45,10 +45,17 @@ func TestScripts(t *testing.T) {
 				}
 				ts.Check(swap.SaveSafetensors(context.Background(), ts.MkAbs(args[0]), tensors, swap.SaveOptions{Metadata: map[string]string{"by": tensors[0].Name}}))
 			},
-			// damage FILE TEXT flips a bit where TEXT first occurs.
+			// damage FILE TEXT flips a bit where TEXT first occurs, or with "all" wherever it does.
 			"damage": func(ts *testscript.TestScript, _ bool, args []string) {
 				data := []byte(ts.ReadFile(args[0]))
-				data[bytes.Index(data, []byte(args[1]))] ^= 1
+				damaged, count := []byte(args[1]), 1
+				if damaged[0] ^= 1; len(args) > 2 {
+					count = -1
+				}
+				if !bytes.Contains(data, []byte(args[1])) {
+					ts.Fatalf("%s is not there", args[1])
+				}
+				data = bytes.Replace(data, []byte(args[1]), damaged, count)
 				ts.Check(os.WriteFile(ts.MkAbs(args[0]), data, 0o600))
 			},
 			// writer STORE keeps the store open for writing, with a change, until the script ends.

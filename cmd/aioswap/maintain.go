@@ -19,7 +19,7 @@ Unless a snapshot holds it, later imports reuse their space, and compact
 gives it back to the filesystem. Put -- before a name that begins with a dash.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withStore(args[0], forWriting, func(store *swap.Store) error {
+			return withStore(cmd, args[0], forWriting, func(store *swap.Store) error {
 				names := tensor.Distinct(args[1:])
 				for _, name := range names {
 					if err := store.Delete(name); err != nil {
@@ -44,7 +44,7 @@ func compactCommand() *cobra.Command {
 It needs no extra disk space, and can be interrupted at any time.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withStore(args[0], forWriting, func(store *swap.Store) error {
+			return withStore(cmd, args[0], forWriting, func(store *swap.Store) error {
 				before := store.Stats().FileSize
 				if _, err := withBar(cmd, "compacting", func(p swap.Progress) error { return store.Compact(cmd.Context(), p) }); err != nil {
 					return err

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -32,7 +34,7 @@ space only for what changes later. Put -- before a name that begins with a dash.
 	cmd.AddCommand(
 		changeSnapshotCommand("create", "Keep the store's last commit as a snapshot", "created", (*swap.Store).CommitAs),
 		listSnapshotsCommand(),
-		changeSnapshotCommand("rm", "Remove a snapshot, and free the space that only it holds", "removed", (*swap.Store).DeleteSnapshot),
+		removeSnapshotsCommand(),
 		changeSnapshotCommand("revert", "Make a snapshot's contents the last commit, and keep all snapshots", "reverted to", (*swap.Store).Revert),
 	)
 	return cmd
@@ -44,12 +46,39 @@ func changeSnapshotCommand(name, short, done string, change func(*swap.Store, co
 		Short: short,
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withStore(args[0], forWriting, func(store *swap.Store) error {
+			return withStore(cmd, args[0], forWriting, func(store *swap.Store) error {
 				if err := change(store, cmd.Context(), args[1]); err != nil {
 					return err
 				}
 				_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s snapshot %s\n", done, printable(args[1]))
 				return err
+			})
+		},
+	}
+}
+
+func removeSnapshotsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "rm STORE NAME...",
+		Short: "Remove snapshots, and free the space that only they hold",
+		Long:  "rm removes the named snapshots, one after another. If one of them is missing, it removes none.",
+		Args:  operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withStore(cmd, args[0], forWriting, func(store *swap.Store) error {
+				names, existing := tensor.Distinct(args[1:]), make(map[string]bool)
+				for _, s := range store.Snapshots() {
+					existing[s.Name] = true
+				}
+				if i := slices.IndexFunc(names, func(name string) bool { return !existing[name] }); i >= 0 {
+					return store.DeleteSnapshot(cmd.Context(), names[i]) // for its error
+				}
+				for _, name := range names {
+					if err := store.DeleteSnapshot(cmd.Context(), name); err != nil {
+						return err
+					}
+					fmt.Fprintf(cmd.OutOrStdout(), "removed snapshot %s\n", printable(name))
+				}
+				return nil
 			})
 		},
 	}
@@ -68,7 +97,7 @@ func listSnapshotsCommand() *cobra.Command {
 		Short: "List the snapshots, oldest first",
 		Args:  operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withView(args[0], "", func(store *swap.Store) error {
+			return withView(cmd, args[0], "", func(store *swap.Store) error {
 				rows := []snapshotRow{}
 				for _, s := range store.Snapshots() {
 					rows = append(rows, snapshotRow{s.Name, s.Generation, s.Time.UTC()})

@@ -29,7 +29,7 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			_, statErr := os.Stat(args[0])
-			return withStore(args[0], swap.Options{}, func(store *swap.Store) error {
+			return withStore(cmd, args[0], swap.Options{}, func(store *swap.Store) error {
 				// Another process may have made the store meanwhile.
 				created := errors.Is(statErr, fs.ErrNotExist) && store.Stats().Generation == 0
 				moved, err := withBar(cmd, "importing", func(p swap.Progress) error {
@@ -71,7 +71,7 @@ With --shard-size, an OUT that does not end in .safetensors is a folder.`,
   aioswap export model.swap rescued.safetensors --skip-damaged`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withView(args[0], snapshot, func(store *swap.Store) (err error) {
+			return withView(cmd, args[0], snapshot, func(store *swap.Store) (err error) {
 				if skipDamaged {
 					if opts.Names, err = undamaged(cmd, store, opts.Names); err != nil {
 						return err

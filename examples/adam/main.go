@@ -12,6 +12,10 @@
 //	aioswap snapshot ls adam.swap
 //	aioswap export adam.swap out.safetensors --snapshot step-8
 //
+// To go back after a loss spike, stop it, run this and start it again:
+//
+//	aioswap snapshot revert adam.swap step-8
+//
 // Start reading at the training step in offloaded.go.
 package main
 

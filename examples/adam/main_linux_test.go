@@ -298,7 +298,9 @@ func TestSnapshotsBesideTrainingAndAfterARevert(t *testing.T) {
 	store, err := swap.Open(path, swap.Options{})
 	must(err)
 	must(errors.Join(store.CommitAs(ctx, "step-best"), store.Revert(ctx, "step-4"), store.Close()))
-	expectLines(t, "the run after a revert", succeed(t, dir, args+"--steps 8"), want[4:])
+	succeed(t, dir, args+"--steps 5")
+	wantSnapshots("step-4 step-best step-5")
+	expectLines(t, "the run after a revert", succeed(t, dir, args+"--steps 8"), want[5:])
 	wantSnapshots("step-best step-6 step-7 step-8")
 
 	// The view outlives its snapshot, and the training neither waits nor fails.

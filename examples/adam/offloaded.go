@@ -79,6 +79,10 @@ func (t *offloaded) step(ctx context.Context, step int) (float64, error) {
 }
 
 func (t *offloaded) train(ctx context.Context, step int) (float64, error) {
+	// First, so that a run with a lower --keep gets out of a full disk.
+	if err := t.prune(ctx, step-1); err != nil {
+		return 0, err
+	}
 	if t.params != t.store {
 		// As in DeepSpeed, the passes get a copy of the optimizer's master weights.
 		for w, err := range t.store.Prefetch(ctx, t.net.forwardOrder, t.budget/3) {

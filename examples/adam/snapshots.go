@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
-
-	"github.com/nvmeaio/nvmeaio/swap"
 )
 
 const snapshotPrefix = "step-"
@@ -18,22 +15,27 @@ func (t *offloaded) commit(ctx context.Context, step int) error {
 	if t.keep == 0 {
 		return t.store.Commit(ctx)
 	}
-	name := fmt.Sprint(snapshotPrefix, step)
-	// After a revert, the abandoned run may still have this step's name.
-	if err := t.store.DeleteSnapshot(ctx, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := t.store.CommitAs(ctx, fmt.Sprint(snapshotPrefix, step)); err != nil {
 		return err
 	}
-	if err := t.store.CommitAs(ctx, name); err != nil {
-		return err
-	}
-	// Snapshots of other names are the user's.
-	steps := slices.DeleteFunc(t.store.Snapshots(), func(s swap.SnapshotInfo) bool {
-		number, ok := strings.CutPrefix(s.Name, snapshotPrefix)
-		return !ok || number == "" || strings.Trim(number, "0123456789") != ""
-	})
-	for _, old := range steps[:max(len(steps)-t.keep, 0)] {
-		if err := t.store.DeleteSnapshot(ctx, old.Name); err != nil {
-			return err
+	return t.prune(ctx, step)
+}
+
+// prune deletes the snapshots of all steps but the last few up to done. Those of
+// later steps are from a run that a revert has abandoned.
+func (t *offloaded) prune(ctx context.Context, done int) error {
+	kept := 0
+	for _, s := range slices.Backward(t.store.Snapshots()) {
+		number, isStep := strings.CutPrefix(s.Name, snapshotPrefix)
+		step, err := strconv.Atoi(number)
+		switch {
+		case !isStep || err != nil: // the user's own
+		case step <= done && kept < t.keep:
+			kept++
+		default:
+			if err := t.store.DeleteSnapshot(ctx, s.Name); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -38,6 +38,8 @@ type Catalog struct {
 	// guards the ledger and all nodes.
 	committing *semaphore.Weighted
 	ledger     ledger
+	// callsBack is set while the holder of that lock runs the user's code.
+	callsBack atomic.Bool
 
 	view *view // nil unless the catalog is a view
 }
@@ -73,7 +75,7 @@ func (rs *roots) find(name string) (root, error) {
 	if i := slices.IndexFunc(rs.kept, func(r root) bool { return r.Name == name }); i >= 0 {
 		return rs.kept[i], nil
 	}
-	return root{}, snapshotError(name, errNoSnapshot)
+	return root{}, snapshotError(name, noSnapshot{})
 }
 
 // all returns the last commit and the kept ones.
@@ -128,12 +130,13 @@ func (c *Catalog) State() State {
 // enough, it frees what readers have left behind and tries once more.
 func (c *Catalog) withRoom(ctx context.Context, change func() error) error {
 	err := c.vol.WithGrowth(ctx, change)
-	// The caller may be a callback of the call that holds the lock.
-	if !errors.Is(err, volume.ErrFull) || !c.committing.TryAcquire(1) {
+	// During Check and Compact the caller may be their progress function, which must not wait for them.
+	rs := c.roots.Load()
+	if !errors.Is(err, volume.ErrFull) || len(rs.named()) == len(rs.kept) || c.callsBack.Load() || c.lock(ctx) != nil {
 		return err
 	}
-	freed, reclaimErr := c.reclaim(ctx)
-	if c.unlock(); reclaimErr != nil || !freed {
+	_, reclaimErr := c.reclaim(ctx)
+	if c.unlock(); reclaimErr != nil {
 		return errors.Join(err, reclaimErr)
 	}
 	return c.vol.WithGrowth(ctx, change)
@@ -152,7 +155,7 @@ func (c *Catalog) ExplainFull(err error) error {
 		err = fmt.Errorf("%w; snapshots hold %s, which deleting them would free", err, size.Format(usage.Snapshots))
 	}
 	if usage.Readers > 0 {
-		err = fmt.Errorf("%w; readers hold %s until they close their views", err, size.Format(usage.Readers))
+		err = fmt.Errorf("%w; readers hold %s, which comes back once their views are closed", err, size.Format(usage.Readers))
 	}
 	return err
 }

@@ -50,6 +50,8 @@ func (c *Catalog) Check(ctx context.Context, verifier Verifier) (findings []erro
 		return nil, err
 	}
 	defer c.unlock()
+	c.callsBack.Store(true)
+	defer c.callsBack.Store(false)
 	uncommitted, spoiled, err := c.Working.holdUncommitted()
 	if err != nil {
 		return nil, err

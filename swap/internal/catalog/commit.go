@@ -82,7 +82,7 @@ func (c *Catalog) writeCommit(ctx context.Context, next *nextCommit, name string
 	if name != "" {
 		t.roots.kept = append(t.roots.kept, c.snapshotOf(t.roots.commit, name))
 		// From now on the commit's pages outlive it, so later commits need others.
-		t.keepFree = c.Working.page.bytesFor(reserve{tally: next.version.tally, hasList: true}, next.version)
+		t.keepFree = c.Working.bytesFor(reserve{tally: next.version.tally, hasList: true}, next.version)
 	}
 	return t.publish(pages, func() {
 		for _, i := range next.placed {

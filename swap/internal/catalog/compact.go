@@ -32,6 +32,8 @@ func (c *Catalog) Compact(ctx context.Context, copier Copier) error {
 		return err
 	}
 	defer c.unlock()
+	c.callsBack.Store(true)
+	defer c.callsBack.Store(false)
 	if err := c.vol.Unchanged(c.roots.Load().super); err != nil {
 		return err
 	}

@@ -83,7 +83,9 @@ func (l *loader) fill(n *node, page []byte) (err error) {
 	} else if page, err = l.pages.contents(n, page); err == nil {
 		err = l.leaf(n, func(visit func(format.Record) error) error { return format.DecodeLeaf(page, visit) })
 	}
-	if err == nil && l.shared != nil {
+	if l.shared != nil && err != nil {
+		l.pages.lost[n.pointer] = err
+	} else if l.shared != nil {
 		l.shared.nodes[n.pointer] = n
 	}
 	return err

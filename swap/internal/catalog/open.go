@@ -39,14 +39,19 @@ func loadRoots(pages *pageReader) (*roots, error) {
 		return nil, err
 	}
 	rs := &roots{super: sb, commit: root{Snapshot: format.Snapshot{Generation: sb.Commit, Catalog: sb.Catalog}}}
-	if rs.commit.node, rs.commit.version, err = loadVersion(pages, sb, sb.Catalog); err != nil {
+	list, listNode, err := pages.readList(sb)
+	if err != nil {
 		return nil, err
 	}
-	list, listNode, err := pages.readList(sb)
-	if rs.list = listNode; err != nil || len(list) == 0 {
-		return rs, err
+	if rs.commit.node, rs.commit.version, err = loadVersion(pages, sb, sb.Catalog); err != nil {
+		return nil, withRescue(err, list)
+	}
+	if rs.list = listNode; len(list) == 0 {
+		return rs, nil
 	}
 
+	// Shared pages are read once, so only a crafted file comes near this.
+	readLimit := pages.bytes + 4*pages.vol.Size()
 	l := &loader{pages: pages, shared: newShared()}
 	if rs.commit.node != nil {
 		l.shared.add(rs.commit.node)
@@ -57,10 +62,14 @@ func loadRoots(pages *pageReader) (*roots, error) {
 		}
 		top, err := l.tree(entry.Catalog)
 		// A snapshot that has lost both copies of a page must not take the store with it.
-		if errors.Is(err, format.ErrCorrupt) {
+		// A writer would reuse its space, so for a writer a disk's error is not proof enough.
+		if errors.Is(err, format.ErrCorrupt) || volume.IsDamage(err) && pages.vol.ReadOnly() {
 			top = &node{pointer: entry.Catalog, lost: err}
 		} else if err != nil {
 			return nil, snapshotError(entry.Name, err)
+		}
+		if pages.bytes > readLimit {
+			return nil, fmt.Errorf("%w: the catalogs of its snapshots are larger than the file", format.ErrCorrupt)
 		}
 		rs.kept = append(rs.kept, root{Snapshot: entry, node: top})
 	}

@@ -24,16 +24,28 @@ type pageReader struct {
 	// seen has the pages of the present tree. None may come twice, so a crafted
 	// file cannot cause more work than its size.
 	seen map[int64]bool
-	leaf []byte // reused for the long leaves
+	// lost has the pages that could not be read, with those above them. Many
+	// snapshots can share one, and none need try again.
+	lost  map[format.Pointer]error
+	bytes int64  // of all the pages that were asked for
+	leaf  []byte // reused for the long leaves
 }
 
 func newPageReader(ctx context.Context, vol *volume.Volume, both bool) *pageReader {
-	return &pageReader{ctx: ctx, vol: vol, both: both, badCopies: make(map[int64]error), seen: make(map[int64]bool)}
+	return &pageReader{
+		ctx: ctx, vol: vol, both: both,
+		badCopies: make(map[int64]error), seen: make(map[int64]bool), lost: make(map[format.Pointer]error),
+	}
 }
 
 // read appends the pages that ptrs lead to. Their space becomes that of the
 // node which owner returns for each.
 func (r *pageReader) read(dst []byte, ptrs []format.Pointer, owner func(i int) *node) ([]byte, error) {
+	for i := 0; i < len(ptrs) && len(r.lost) > 0; i++ {
+		if err := r.lost[ptrs[i]]; err != nil {
+			return nil, err
+		}
+	}
 	buffer := batchBuffers.Get().(*[batchSize]byte)
 	defer batchBuffers.Put(buffer)
 	for first := 0; first < len(ptrs); {
@@ -47,6 +59,7 @@ func (r *pageReader) read(dst []byte, ptrs []format.Pointer, owner func(i int) *
 			owner(first + n).addPage(ptr)
 		}
 		batch := ptrs[first : first+n]
+		r.bytes += int64(size)
 		pages, errs := r.readCopy(buffer[:batchSize/2], batch, 0)
 		others, otherErrs := pages, []error(nil)
 		if r.both || errs != nil {
@@ -55,7 +68,8 @@ func (r *pageReader) read(dst []byte, ptrs []format.Pointer, owner func(i int) *
 		for i, ptr := range batch {
 			failed := [2]error{errorAt(errs, i), errorAt(otherErrs, i)}
 			if failed[0] != nil && failed[1] != nil {
-				return nil, bothFailed(ptr, failed)
+				r.lost[ptr] = bothFailed(ptr, failed)
+				return nil, r.lost[ptr]
 			}
 			for which, err := range failed {
 				if err != nil {

@@ -11,11 +11,13 @@ type reserve struct {
 	tally     tally // of the working set
 	unwritten int64 // pages of the large records that no commit has yet
 
-	// listPages is the size of the list of snapshots. While there is a list, the
-	// pages of the last commit may outlive it.
-	listPages int64
-	hasList   bool
+	listPages int64 // of the list of snapshots
+	hasList   bool  // some commit is kept beside the last
 }
+
+// A store with a MaxSize of fewer pages keeps no room for the commit of a reader,
+// which would be a large part of it.
+const roomyStore = 256
 
 // replace notes that after takes the place of before. Either may be nil, and
 // beforeIsNew says that no commit has before.
@@ -29,11 +31,16 @@ func (page layout) replace(r *reserve, before, after *Entry, beforeIsNew bool) {
 
 // bytesFor returns the free space that r stands for, after the commit of base.
 //
-// However much is deleted, the next commit writes at most maxRewritten pages, and
-// the one after it as many again. It can count on the pages that base frees.
-func (page layout) bytesFor(r reserve, base *version) int64 {
+// However much is deleted, a commit writes at most maxRewritten pages. There must
+// be room for two commits to take turns, and for a third that a reader holds, with
+// a longer list. Unless base may be a snapshot, its own pages count towards that.
+func (w *WorkingSet) bytesFor(r reserve, base *version) int64 {
+	page := w.page
 	most := max(page.maxRewritten(r.tally), page.maxRewritten(base.tally)) // Rollback can bring base back
 	pages := r.unwritten + base.looseLarge + 2*most + r.listPages
+	if w.vol.MaxSize() >= roomyStore*int64(page) {
+		pages += most + 2
+	}
 	if leaves := int64(len(base.leaves)); !r.hasList {
 		pages -= min(max(leaves-base.tally.largeRecords, 0)+format.PagesAbove(leaves), most)
 	}
@@ -51,7 +58,7 @@ func (w *WorkingSet) reserveBytes(r reserve) int64 {
 	if w.vol.Temporary() {
 		return 0
 	}
-	return w.page.bytesFor(r, w.base) + w.promised
+	return w.bytesFor(r, w.base) + w.promised
 }
 
 // secure makes the volume keep the space for r, or fails.

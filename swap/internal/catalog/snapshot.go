@@ -7,12 +7,33 @@ import (
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
 
-var errNoSnapshot = fmt.Errorf("no such snapshot: %w", fs.ErrNotExist)
+// A noSnapshot matches fs.ErrNotExist without its words, which would blame the store's file.
+type noSnapshot struct{}
+
+func (noSnapshot) Error() string { return "no such snapshot" }
+func (noSnapshot) Unwrap() error { return fs.ErrNotExist }
 
 func snapshotError(name string, err error) error {
 	return fmt.Errorf("snapshot %.200q: %w", name, err)
+}
+
+// withRescue adds to the loss of the last commit the newest snapshots, which a
+// view can still open by name.
+func withRescue(err error, list []format.Snapshot) error {
+	const most = 10
+	var names []string
+	for _, s := range slices.Backward(list) {
+		if s.Name != "" && len(names) < most {
+			names = append(names, s.Name)
+		}
+	}
+	if len(names) == 0 || !volume.IsDamage(err) {
+		return err
+	}
+	return fmt.Errorf("%w; the last commit cannot be read, but a snapshot may still be exported by name; the newest are %.200q", err, names)
 }
 
 // Snapshots returns the named snapshots, oldest first.
@@ -31,7 +52,7 @@ func (c *Catalog) changeSnapshot(ctx context.Context, name string, change func(*
 	defer c.unlock()
 	rs := c.roots.Load()
 	if name == "" {
-		return snapshotError(name, errNoSnapshot)
+		return snapshotError(name, noSnapshot{})
 	}
 	snapshot, err := rs.find(name)
 	if err != nil {

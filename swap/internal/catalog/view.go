@@ -12,7 +12,8 @@ import (
 const (
 	// A writer keeps readers from a commit only while it makes the next one durable.
 	viewTimeout = time.Minute
-	viewPoll    = time.Millisecond
+	// A reader that has to wait tries again after a tenth of the time so far, within these bounds.
+	minPoll, maxPoll = 200 * time.Microsecond, 100 * time.Millisecond
 )
 
 // A view is what makes a catalog the reader of one commit.
@@ -61,9 +62,9 @@ func openView(vol *volume.Volume, name string, current func() (*roots, error)) (
 		top, v, err := loadVersion(newPageReader(context.Background(), vol, false), rs.super, r.Catalog)
 		if viewed.commit.version = v; err != nil {
 			if vol.RemoveReader(r.Generation); name != "" {
-				err = snapshotError(name, err)
+				return nil, snapshotError(name, err)
 			}
-			return nil, err
+			return nil, withRescue(err, rs.entries())
 		}
 		if rs.super.Version == 1 { // whose superblock does not say
 			w := newWalk()
@@ -91,14 +92,32 @@ func addReader(vol *volume.Volume, name string, current func() (*roots, error)) 
 		r, err := rs.find(name)
 		return rs, r, err
 	}
-	for deadline := time.Now().Add(viewTimeout); time.Now().Before(deadline); time.Sleep(viewPoll) {
+	// Commits can follow each other with hardly a gap. So a reader that misses one
+	// registers for the next, which the writer then cannot close to it.
+	var next uint64
+	leaveNext := func() {
+		if next != 0 {
+			vol.RemoveReader(next)
+		}
+		next = 0
+	}
+	defer leaveNext()
+	for start := time.Now(); time.Since(start) < viewTimeout; time.Sleep(min(max(time.Since(start)/10, minPoll), maxPoll)) {
 		rs, wanted, err := find()
 		if err != nil {
 			return nil, root{}, err
 		}
-		if ok, err := vol.AddReader(wanted.Generation, rs.super.Version); err != nil {
+		ok, err := vol.AddReader(wanted.Generation, rs.super.Version)
+		if err != nil {
 			return nil, root{}, err
-		} else if !ok {
+		}
+		if !ok {
+			if coming := rs.super.Generation + 1; name == "" && next != coming {
+				leaveNext()
+				if ok, _ := vol.AddReader(coming, format.Version); ok { // else only the wait is longer
+					next = coming
+				}
+			}
 			continue
 		}
 		rs, r, err := find()

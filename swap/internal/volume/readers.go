@@ -16,9 +16,10 @@ func lockOffset(generation uint64) int64 { return int64(1<<62 + generation%(1<<6
 // readerLocks counts the locks of this descriptor, which the kernel does not
 // hold against each other.
 type readerLocks struct {
-	mu       sync.Mutex
-	holders  map[uint64]int // by generation: the number of readers, or excluded
-	keepLock bool           // a reader depends on the lock of the whole file
+	mu      sync.Mutex
+	holders map[uint64]int // by generation: the number of readers, or excluded
+	// needFileLock has the generations whose readers only the lock on the whole file protects.
+	needFileLock map[uint64]bool
 }
 
 const excluded = -1
@@ -33,12 +34,10 @@ func (v *Volume) lockByte(generation uint64, lock sysio.Lock) (bool, error) {
 func (r *readerLocks) set(generation uint64, holders int) {
 	if holders == 0 {
 		delete(r.holders, generation)
-		return
+		delete(r.needFileLock, generation)
+	} else {
+		r.holders[generation] = holders
 	}
-	if r.holders == nil {
-		r.holders = make(map[uint64]int)
-	}
-	r.holders[generation] = holders
 }
 
 // AddReader keeps every writer from freeing a generation, until RemoveReader.
@@ -55,13 +54,13 @@ func (v *Volume) AddReader(generation uint64, version int) (bool, error) {
 	case n == excluded:
 		return false, nil
 	case version == 1:
-		r.keepLock = true
+		r.needFileLock[generation] = true
 	case n == 0:
 		switch ok, err := v.lockByte(generation, sysio.Shared); {
 		case err != nil && v.options.BesideWriter:
 			return false, fmt.Errorf("a reader beside a writer needs byte-range locks: %w", err)
 		case err != nil:
-			r.keepLock = true // the lock on the whole file protects a reader in this process too
+			r.needFileLock[generation] = true
 		case !ok:
 			return false, nil
 		}
@@ -111,7 +110,7 @@ func (v *Volume) Unlock() error {
 	r := &v.readers
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.keepLock || len(r.holders) == 0 || v.options.Temporary {
+	if len(r.needFileLock) > 0 || len(r.holders) == 0 || v.options.Temporary {
 		return nil // Close does it
 	}
 	return v.disk.Unlock()

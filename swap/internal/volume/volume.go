@@ -64,6 +64,7 @@ func New(d Disk, opts Options) (*Volume, error) {
 	v := &Volume{disk: d, options: opts, block: int64(d.Mode().Alignment), resizing: semaphore.NewWeighted(1)}
 	v.options.MaxSize = min(cmp.Or(opts.MaxSize, format.MaxOffset), format.MaxOffset)
 	v.space.block, v.space.size = v.block, size
+	v.readers.holders, v.readers.needFileLock = make(map[uint64]int), make(map[uint64]bool)
 	v.length.Store(size)
 	switch {
 	case size > 0 || opts.Temporary:
@@ -76,6 +77,9 @@ func New(d Disk, opts Options) (*Volume, error) {
 
 // Block returns the unit of writes.
 func (v *Volume) Block() int64 { return v.block }
+
+// MaxSize returns the length that the file may grow to.
+func (v *Volume) MaxSize() int64 { return v.options.MaxSize }
 
 // Mode says how bytes reach the disk.
 func (v *Volume) Mode() aio.Mode { return v.disk.Mode() }
