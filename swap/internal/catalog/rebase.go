@@ -148,8 +148,8 @@ func (w *WorkingSet) withoutSweeps(ctx context.Context, replace func() error) er
 	return replace()
 }
 
-// holdUncommitted holds the tensors that the last commit lacks, and names
-// the current ones that are spoiled. It is refused during a sweep.
+// holdUncommitted holds the tensors that the last commit lacks, and names the
+// current ones that are spoiled. It is refused during a sweep.
 func (w *WorkingSet) holdUncommitted() (_ *Hold, spoiled []string, _ error) {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()

@@ -28,8 +28,8 @@ func OpenView(vol *volume.Volume, name string) (*Catalog, error) {
 	return openView(vol, name, func() (*roots, error) { return readRoots(vol) })
 }
 
-// View is OpenView on c's volume. The result may outlive c. For a view, the last
-// commit is its own.
+// View is OpenView on c's volume. The result may outlive c. If c is a view,
+// "" gives another view of the same commit.
 func (c *Catalog) View(name string) (*Catalog, error) {
 	own := func() (*roots, error) { return c.roots.Load(), nil }
 	later := own

@@ -27,6 +27,7 @@ const (
 type account struct {
 	engine       *aio.Engine
 	scratchLimit int64
+	releasing    sync.Mutex
 
 	mu      sync.Mutex
 	budgets int // that are open
@@ -100,16 +101,21 @@ func (a *account) budgetClosed() {
 }
 
 func (a *account) releaseIfIdle() {
+	// Held to the end, so that close returns only once the memory is gone.
+	a.releasing.Lock()
+	defer a.releasing.Unlock()
 	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.budgets == 0 || a.closed {
-		for i, p := range a.idle {
-			p.close()
-			a.idle[i] = nil
-		}
-		a.scratch.leave()
-		a.scratch = nil
+	if a.budgets > 0 && !a.closed {
+		a.mu.Unlock()
+		return
 	}
+	idle, scratch := a.idle, a.scratch
+	a.idle, a.scratch = [purposes]*pool{}, nil
+	a.mu.Unlock()
+	for _, p := range idle {
+		p.close()
+	}
+	scratch.leave()
 }
 
 func (a *account) close() {
