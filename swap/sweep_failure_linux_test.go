@@ -70,6 +70,7 @@ func TestSweepSpoilsOnlyWhatItTouched(t *testing.T) {
 		}
 		if !scratch {
 			w.fails(w.Commit(t.Context()), swap.ErrIncompleteSweep)
+			w.fails(w.Close(), swap.ErrUncommitted)
 			continue
 		}
 		// No commit would have kept it, and a sweep can give it a new value.
@@ -115,6 +116,7 @@ func TestSweepThatStartsHasItsSpace(t *testing.T) {
 		}
 		w.ok(w.Commit(t.Context()))
 		w.verify()
+		w.ok(w.Close()) // or the next workbench would count its memory
 	}
 	if started == 0 || started == 12 {
 		t.Errorf("%d of 12 sweeps started, so the cap tests nothing", started)
