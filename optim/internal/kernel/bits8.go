@@ -1,0 +1,153 @@
+package kernel
+
+import "math"
+
+// BlockLen is how many 8-bit codes share a scale. The last block may be shorter.
+// The codes are stored data, which docs/optim.md specifies.
+const BlockLen = 256
+
+// A FloatCode is an 8-bit float that each block fits to its own range: the
+// narrower the range, the more bits go to the mantissa. Its value is the mask
+// of the code's sign bit.
+type FloatCode uint32
+
+// The float codes.
+const (
+	Unsigned FloatCode = 0    // for sums of squares
+	Signed   FloatCode = 0x80 // for first moments that stand alone
+)
+
+// A grid is the scale of a block of float codes. Code k > 0 stands for the
+// float32 whose bits are base + k<<shift, and code 0 for zero.
+type grid struct{ base, shift uint32 }
+
+const (
+	leastShift = 12
+	mostShift  = 21 // four codes from one power of two to the next
+	shiftMask  = 31 // a stored scale has the shift in these bits of the base
+)
+
+func gridOf(scale uint32) grid { return grid{scale &^ shiftMask, scale & shiftMask} }
+
+// fit returns the finest grid that covers the magnitudes from least to most.
+// If none does, it covers the largest ones.
+func (f FloatCode) fit(least, most uint32) grid {
+	codes := int32(0xFF &^ f)
+	for shift := uint32(leastShift); ; shift++ {
+		below, top := int32(least>>shift)-1, int32((most+1<<shift-1)>>shift)
+		if top-below <= codes || shift == mostShift {
+			return grid{uint32(max(below, top-codes, 0)) << shift, shift}
+		}
+	}
+}
+
+// Encode rounds x stochastically to codes, with one scale for each block. No
+// number but zero becomes zero. It leaves the rounded values in x.
+func (f FloatCode) Encode(codes []byte, scales []uint32, x []float32, noise Noise) {
+	for b := range scales {
+		from, to := block(b, len(x))
+		scales[b] = f.encodeBlock(codes[from:to], x[from:to], noise.At(int64(from)))
+	}
+}
+
+// Decode is the reverse of Encode.
+func (f FloatCode) Decode(x []float32, codes []byte, scales []uint32) {
+	for b, scale := range scales {
+		from, to := block(b, len(x))
+		f.decodeBlock(x[from:to], codes[from:to], gridOf(scale))
+	}
+}
+
+// EncodePair rounds Adam's moments, with two scales for each block. It overwrites m and v.
+//
+// The second moment is an Unsigned float code. The first is stored as a multiple of
+// the root of the second, because that ratio is the size of the step. The ratio has
+// a small range whatever the scale of the gradient, so a linear code serves.
+func EncodePair(mCodes, vCodes []byte, scales []uint32, m, v []float32, mNoise, vNoise Noise) {
+	for b := range len(scales) / 2 {
+		from, to := block(b, len(m))
+		scales[2*b+1] = Unsigned.encodeBlock(vCodes[from:to], v[from:to], vNoise.At(int64(from)))
+		scales[2*b] = encodeRatios(mCodes[from:to], m[from:to], v[from:to], mNoise.At(int64(from)))
+	}
+}
+
+// DecodePair is the reverse of EncodePair.
+func DecodePair(m, v []float32, mCodes, vCodes []byte, scales []uint32) {
+	for b := range len(scales) / 2 {
+		from, to := block(b, len(m))
+		Unsigned.decodeBlock(v[from:to], vCodes[from:to], gridOf(scales[2*b+1]))
+		decodeRatios(m[from:to], v[from:to], mCodes[from:to], math.Float32frombits(scales[2*b]))
+	}
+}
+
+func block(index, elements int) (from, to int) {
+	return index * BlockLen, min((index+1)*BlockLen, elements)
+}
+
+func (f FloatCode) encodeBlock(codes []byte, x []float32, noise Noise) (scale uint32) {
+	// Subtracting 1 makes zero the largest number, so that the minimum ignores it.
+	least, most := uint32(math.MaxUint32), uint32(0)
+	for _, e := range x {
+		magnitude := math.Float32bits(e) &^ signBit
+		least, most = min(least, magnitude-1), max(most, magnitude)
+	}
+	g := f.fit(least+1, most)
+	for i, e := range x {
+		u, code := math.Float32bits(e), uint32(0)
+		if magnitude := u &^ signBit; magnitude != 0 {
+			code = (max(magnitude, g.base+1<<g.shift)-g.base+noise.bits(i, g.shift))>>g.shift | u>>24&uint32(f)
+		}
+		codes[i], x[i] = byte(code), f.value(code, g)
+	}
+	return g.base | g.shift
+}
+
+func (f FloatCode) decodeBlock(x []float32, codes []byte, g grid) {
+	for i, code := range codes {
+		x[i] = f.value(uint32(code), g)
+	}
+}
+
+func (f FloatCode) value(code uint32, g grid) float32 {
+	k := code &^ uint32(f)
+	if k == 0 {
+		return 0
+	}
+	return math.Float32frombits(g.base + k<<g.shift | code&uint32(f)<<24)
+}
+
+// A unit is a power of two near the root of a second moment. Halving the
+// exponent costs no square root, and multiplying by the result is exact.
+const unitBias, inverseUnitBias = 64 << 23, 190 << 23
+
+func halfExponent(v float32) uint32 { return math.Float32bits(v) >> 24 << 23 }
+
+const (
+	leastRatio, mostRatio = 0x1p-30, 0x1p30 // the limits of a block's largest ratio
+	// ratioCodes is the code of that ratio. It is just below 127, so that
+	// rounding errors cannot carry it beyond.
+	ratioCodes = 126.99
+)
+
+func encodeRatios(codes []byte, m, v []float32, noise Noise) (scale uint32) {
+	most := math.Float32bits(leastRatio)
+	for i := range m {
+		var ratio float32
+		if v[i] != 0 {
+			ratio = clamp(m[i]*math.Float32frombits(inverseUnitBias-halfExponent(v[i])), mostRatio)
+		}
+		m[i], most = ratio, max(most, math.Float32bits(ratio)&^signBit)
+	}
+	step := math.Float32frombits(most) / ratioCodes
+	toFixed := 1 << 16 / step
+	for i, ratio := range m {
+		codes[i] = byte((int32(ratio*toFixed) + int32(noise.bits(i, 16))) >> 16)
+	}
+	return math.Float32bits(step)
+}
+
+func decodeRatios(m, v []float32, codes []byte, step float32) {
+	for i, code := range codes {
+		m[i] = float32(float32(int8(code))*step) * math.Float32frombits(unitBias+halfExponent(v[i]))
+	}
+}

@@ -1,0 +1,28 @@
+package kernel
+
+// Add adds src to dst.
+func Add(dst, src []float32) {
+	for i := range dst {
+		dst[i] += src[i]
+	}
+}
+
+// Squares sums the squares of numbers in float64, where no finite float32
+// overflows. It has a lane for each element of the widest vector, so that all
+// instruction sets add in the same order. The zero Squares is empty.
+type Squares [16]float64
+
+// Add adds the square of x[i] to lane i%16.
+func (s *Squares) Add(x []float32) {
+	for i, e := range x {
+		s[i%len(s)] += float64(float64(e) * float64(e))
+	}
+}
+
+// Sum returns the sum of all lanes. It is finite unless a number was not.
+func (s *Squares) Sum() (sum float64) {
+	for _, lane := range s {
+		sum += lane
+	}
+	return sum
+}

@@ -1,0 +1,96 @@
+package kernel
+
+import "math"
+
+// Coefficients are the scalars of one step of one parameter. They are plain data.
+type Coefficients struct {
+	GradScale float32 // undoes the loss scale, and clips
+	L2        float32 // the gradient gains L2 times the weight
+	Decay     float32 // the weight is multiplied by it first
+	Rate      float32 // the learning rate, with any bias correction
+
+	// A moment keeps Beta of its value, and takes Gain of the gradient.
+	Beta1, Gain1, Beta2, Gain2 float32
+
+	RootScale, Eps float32 // the divisor is RootScale*sqrt(v) + Eps
+}
+
+// Arithmetic on denormal numbers is many times slower, and Go does not allow
+// the processor's mode that avoids them. So values below these limits count as
+// zero. The limits leave room for the products that follow.
+const (
+	leastFirst   = 0x1p-90  // first moments, and gradients that are never squared
+	leastSecond  = 0x1p-112 // second moments
+	leastSquared = 0x1p-50  // gradients that are squared
+)
+
+// Values are clamped to these limits, so that finite gradients leave finite moments.
+const (
+	mostMoment  = 0x1p126
+	mostSquared = 0x1p63
+)
+
+const signBit = 1 << 31
+
+// flush returns +0 if the magnitude of x is below least, and else x.
+func flush(x, least float32) float32 {
+	if math.Float32bits(x)&^signBit < math.Float32bits(least) {
+		return 0
+	}
+	return x
+}
+
+// clamp limits the magnitude of x. It compares bits, since processors disagree
+// on the minimum of a number and a NaN.
+func clamp(x, most float32) float32 {
+	u := math.Float32bits(x)
+	return math.Float32frombits(u&signBit | min(u&^signBit, math.Float32bits(most)))
+}
+
+func sqrt(x float32) float32 { return float32(math.Sqrt(float64(x))) }
+
+func (c *Coefficients) gradient(g, w, least, most float32) float32 {
+	return flush(clamp(float32(g*c.GradScale)+float32(w*c.L2), most), least)
+}
+
+// Adam is a step of Adam or AdamW, with the moments m and v.
+func Adam(c *Coefficients, w, m, v, grad []float32) {
+	for i := range w {
+		g := c.gradient(grad[i], w[i], leastSquared, mostSquared)
+		first := flush(m[i], leastFirst)
+		m[i] = first + float32(c.Gain1*(g-first))
+		v[i] = float32(c.Beta2*flush(v[i], leastSecond)) + float32(float32(c.Gain2*g)*g)
+		divisor := float32(sqrt(v[i])*c.RootScale) + c.Eps
+		w[i] = float32(w[i]*c.Decay) - float32(c.Rate*(m[i]/divisor))
+	}
+}
+
+// Lion is a step of Lion, with the moment m. Beta1 and Gain1 give the direction
+// of the step, and Beta2 and Gain2 the new moment.
+func Lion(c *Coefficients, w, m, grad []float32) {
+	for i := range w {
+		g, first := c.gradient(grad[i], w[i], leastFirst, mostMoment), flush(m[i], leastFirst)
+		sign := math.Float32bits(float32(c.Beta1*first)+float32(c.Gain1*g)) & signBit
+		m[i] = float32(c.Beta2*first) + float32(c.Gain2*g)
+		w[i] = float32(w[i]*c.Decay) - math.Float32frombits(math.Float32bits(c.Rate)^sign)
+	}
+}
+
+// Adagrad is a step of Adagrad, with the sum of squared gradients.
+func Adagrad(c *Coefficients, w, sum, grad []float32) {
+	for i := range w {
+		g := c.gradient(grad[i], w[i], leastSquared, mostSquared)
+		sum[i] = clamp(flush(sum[i], leastSecond)+float32(g*g), mostMoment)
+		w[i] -= float32(c.Rate * (g / (sqrt(sum[i]) + c.Eps)))
+	}
+}
+
+// SGD is a step of gradient descent with the momentum buffer m, which keeps Beta1
+// of its value. The step is Beta2 times the new buffer plus Gain2 times the gradient.
+func SGD(c *Coefficients, w, m, grad []float32) {
+	for i := range w {
+		g := c.gradient(grad[i], w[i], leastFirst, mostMoment)
+		m[i] = clamp(float32(c.Beta1*flush(m[i], leastFirst))+g, mostMoment)
+		w[i] -= float32(c.Rate * (float32(c.Beta2*m[i]) + float32(c.Gain2*g)))
+	}
+}
