@@ -14,6 +14,15 @@ type Group struct {
 	Update []string // read, changed by the function and written back
 	Read   []string // only read
 	Write  []string // replaced without being read; they must exist, as from PutZeros
+
+	// Scales, unless it is "", names one more tensor that is updated. It has an
+	// entry for each block of BlockLen elements, as the scales of quantized state
+	// do. The last block may be short. The tensor may have any dtype and shape, but
+	// the size of an entry, in bytes, must be a power of two.
+	Scales string
+	// BlockLen, unless it is zero, makes tiles begin at multiples of it. One that
+	// is not a power of two makes the smallest tile larger.
+	BlockLen int
 }
 
 // A Tile is the same range of elements of each tensor of a group. Its memory
@@ -27,6 +36,10 @@ type Tile struct {
 	// Update, Read and Write hold the bytes, in the order of the group's names.
 	// Those of Write start as zeros. pinmem.View gives them a type.
 	Update, Read, Write [][]byte
+
+	// Scales holds the entries of the tile's blocks, if the group has scales. It is
+	// aligned for pinmem.View of an entry, but need not be pinned or page-aligned.
+	Scales []byte
 }
 
 // SweepOptions are the settings of a sweep. The zero SweepOptions work.
@@ -39,6 +52,13 @@ type SweepOptions struct {
 	// Workers is how many calls of the function may run at once, up to 1024.
 	// By default there is one, on the caller's goroutine, in order.
 	Workers int
+
+	// TileSize, unless it is zero, caps the bytes of a tile, down to the group's
+	// smallest tile. Each worker then verifies a tile's checksums just before it
+	// calls the function and computes the new ones just after, so a tile that fits
+	// the CPU's cache is fetched from memory only once. Disk requests keep their
+	// size. It suits a fast function with a worker for each core.
+	TileSize int64
 }
 
 const maxWorkers = 1024
@@ -68,17 +88,18 @@ func (s *Store) Sweep(ctx context.Context, groups []Group, opts SweepOptions, up
 		err = errors.New("nil function")
 	case opts.Workers < 0 || opts.Workers > maxWorkers:
 		err = fmt.Errorf("%d workers; want 1 to %d, or 0 for one", opts.Workers, maxWorkers)
+	case opts.TileSize < 0:
+		err = fmt.Errorf("tile size of %d bytes is negative", opts.TileSize)
 	}
 	if err != nil {
 		return s.wrap("sweep", err)
 	}
 	names := namesOf(groups)
 	return s.call(ctx, "sweep", access(names.replaced > 0), func() error {
-		workers := max(opts.Workers, 1)
-		plan, err := s.planSweep(ctx, names, budget, workers)
+		plan, err := s.planSweep(ctx, names, SweepOptions{Budget: budget, Workers: max(opts.Workers, 1), TileSize: opts.TileSize})
 		if err != nil {
 			return err
 		}
-		return runSweep(ctx, plan, workers, update)
+		return runSweep(ctx, plan, update)
 	})
 }

@@ -4,54 +4,53 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
-	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
-	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
-// A sweep is a ring of buffers, each of which is read, updated and written in turn.
+// A sweep is a ring of loads, each of which is read, updated and written in turn.
 type sweep struct {
-	plan      *sweepPlan
-	transfers *transfer.Scheduler
-	budget    *transfer.Budget
-	update    func(Tile) error
-	ctx       context.Context
-	cancel    context.CancelCauseFunc
+	plan   *sweepPlan
+	ring   *loadRing
+	update func(Tile) error
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 
-	tiles   chan tile
+	tiles   tileQueue
 	running sync.WaitGroup
 
 	mu       sync.Mutex
 	err      error
 	panicked *workerPanic
-	written  map[int]bool // the groups whose writes have begun
+	written  []bool // for each group, whether its writes have begun
 }
 
 // runSweep carries out plan, and ends it.
-func runSweep(ctx context.Context, plan *sweepPlan, workers int, update func(Tile) error) error {
-	w := &sweep{plan: plan, transfers: plan.store.transfers, update: update, tiles: make(chan tile, workers), written: make(map[int]bool)}
-	w.budget = w.transfers.Budget(transfer.ForSweep, plan.buffers*plan.bufferSize, plan.bufferSize)
+func runSweep(ctx context.Context, plan *sweepPlan, update func(Tile) error) (err error) {
+	w := &sweep{plan: plan, ring: newLoadRing(plan), update: update, written: make([]bool, len(plan.groups))}
+	w.tiles.loads, w.tiles.fail = make(chan *load, plan.memory.buffers), w.fail
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	complete := false
 	defer func() {
-		w.budget.Close()
+		if closeErr := w.ring.close(); complete && closeErr != nil {
+			complete, err = false, closeErr
+		}
 		plan.end(complete, w.spoiled())
 	}()
-	err := w.run(workers)
+	err = w.run()
 	complete = err == nil
 	return err
 }
 
 // spoiled returns the groups that a failure leaves half updated: those with
 // writes, and then also the one whose tensor stopped the sweep.
-func (w *sweep) spoiled() map[int]bool {
-	if failed, ok := w.err.(tensor.Error); ok && len(w.written) > 0 { //nolint:errorlint // only the sweep's own transfers return it bare
+func (w *sweep) spoiled() []bool {
+	if failed, ok := w.err.(tensor.Error); ok && slices.Contains(w.written, true) { //nolint:errorlint // only the sweep's own transfers return it bare
 		for i, g := range w.plan.groups {
 			if slices.ContainsFunc(g.operands, func(m operand) bool {
 				return m.role != catalog.Read && w.plan.old.Entries[m.old].Name == failed.Name
@@ -61,21 +60,6 @@ func (w *sweep) spoiled() map[int]bool {
 		}
 	}
 	return w.written
-}
-
-// A load is the tiles that share one buffer: a part of a large group, or many small ones.
-type load struct {
-	buffer *pinmem.Buffer
-	tiles  []tile
-	read   *transfer.Batch
-	left   atomic.Int64 // tiles that are not through the function yet
-}
-
-type tile struct {
-	load        *load
-	group       int
-	offset, len int64    // in elements
-	mem         [][]byte // for each operand, with capacity for its padding
 }
 
 // A workerPanic is a panic of another goroutine, with the stack that it had there.
@@ -96,17 +80,20 @@ func (p *workerPanic) Unwrap() error {
 var errUnwound = errors.New("the function panicked or ended its goroutine")
 
 func (w *sweep) fail(err error) {
+	if err == nil {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err != nil && w.err == nil {
+	if w.err == nil {
 		w.err = err
 		w.cancel(err)
 	}
 }
 
-func (w *sweep) run(workers int) error {
+func (w *sweep) run() error {
 	w.running.Go(w.feed)
-	for range workers - 1 {
+	for range w.plan.opts.Workers - 1 {
 		w.running.Go(func() {
 			defer func() {
 				if v := recover(); v != nil {
@@ -120,9 +107,7 @@ func (w *sweep) run(workers int) error {
 	}
 	func() {
 		defer func() { // also under a panic, nothing may outlive the sweep
-			for t := range w.tiles {
-				w.process(t)
-			}
+			w.work()
 			w.running.Wait()
 			w.cancel(nil)
 		}()
@@ -136,104 +121,60 @@ func (w *sweep) run(workers int) error {
 
 // feed starts the reads of each load as soon as there is a buffer for it.
 func (w *sweep) feed() {
-	// A goroutine of its own hands the tiles on, so that reading is held up
-	// only by the lack of a buffer.
-	loads := make(chan *load, w.plan.buffers)
-	defer close(loads)
-	w.running.Go(func() {
-		defer close(w.tiles)
-		for l := range loads {
-			w.fail(l.read.Wait())
-			for _, t := range l.tiles {
-				w.tiles <- t
-			}
-		}
-	})
-	for tiles := range w.plan.loads() {
-		if err := w.budget.Charge(w.ctx, w.plan.bufferSize); err != nil {
-			w.fail(err)
-			return
-		}
-		buffer, err := w.budget.Map(w.plan.bufferSize, false)
+	defer close(w.tiles.loads)
+	for cutter := (loadCutter{plan: w.plan}); cutter.more(); {
+		l, err := w.ring.take(w.ctx)
 		if err != nil {
-			w.budget.Refund(w.plan.bufferSize)
 			w.fail(err)
 			return
 		}
-		l := &load{buffer: buffer, tiles: tiles}
-		w.startReading(l)
-		loads <- l
+		cutter.fill(l)
+		l.read = w.plan.store.transfers.StartRead(w.ctx, l.reads, nil, nil)
+		w.tiles.loads <- l
 	}
-}
-
-func (w *sweep) startReading(l *load) {
-	jobs := make([]transfer.Job, 0, len(l.tiles)*len(w.plan.groups[l.tiles[0].group].operands))
-	free := l.buffer.Bytes()
-	l.left.Store(int64(len(l.tiles)))
-	for i := range l.tiles {
-		t := &l.tiles[i]
-		operands := w.plan.groups[t.group].operands
-		t.load, t.mem = l, make([][]byte, len(operands))
-		for j, m := range operands {
-			n := m.bytes(t.len)
-			if t.mem[j], free = free[:n], free[w.plan.store.padded(n):]; m.role != catalog.Write {
-				jobs = append(jobs, transfer.Part(w.plan.old.Tensor(m.old), m.bytes(t.offset), t.mem[j]))
-			}
-		}
-	}
-	l.read = w.transfers.StartRead(w.ctx, jobs, nil, nil)
 }
 
 func (w *sweep) work() {
-	for t := range w.tiles {
-		w.process(t)
+	var lists [][]byte
+	for t, ok := w.tiles.next(); ok; t, ok = w.tiles.next() {
+		w.process(t, &lists)
 	}
 }
 
 // process runs the function on t, unless the sweep has failed, and passes the
 // load on after its last tile.
-func (w *sweep) process(t tile) {
+func (w *sweep) process(t tile, lists *[][]byte) {
 	err := errUnwound
 	defer func() {
-		if w.fail(err); t.load.left.Add(-1) == 0 {
+		if w.fail(err); t.load.left.Add(t.begin-t.end) == 0 {
 			w.running.Go(func() { w.writeBack(t.load) })
+			runtime.Gosched() // with a worker on each core, the write would wait for a time slice
 		}
 	}()
-	if w.ctx.Err() != nil {
-		err = w.ctx.Err()
-		return
+	err = w.updateTile(t, lists)
+}
+
+func (w *sweep) updateTile(t tile, lists *[][]byte) error {
+	if err := w.ctx.Err(); err != nil {
+		return err
 	}
-	mem := make([][]byte, len(t.mem))
-	var updated, read int // where those operands end
-	for i, m := range w.plan.groups[t.group].operands {
-		switch mem[i] = slices.Clip(t.mem[i]); m.role {
-		case catalog.Update:
-			updated, read = i+1, i+1
-		case catalog.Read:
-			read = i + 1
-		case catalog.Write:
-			clear(mem[i]) // or what the function leaves alone would be another tile's bytes
-		}
+	opened, err := w.plan.openTile(t, lists)
+	if err == nil {
+		err = w.update(opened)
 	}
-	err = w.update(Tile{
-		Group: t.group, Offset: t.offset, Len: int(t.len),
-		Update: mem[:updated:updated], Read: mem[updated:read:read], Write: mem[read:],
-	})
+	if err == nil {
+		w.plan.sumTile(t)
+	}
+	return err
 }
 
 func (w *sweep) writeBack(l *load) {
+	// First, so that a chunk of scales is not written if any of its tiles has failed.
+	chunks := l.finishScales()
 	if w.plan.claim != nil && w.beginWriting(l) {
-		w.fail(w.transfers.Write(w.ctx, func(yield func(transfer.Job) bool) {
-			for _, t := range l.tiles {
-				for j, m := range w.plan.groups[t.group].operands {
-					if m.role != catalog.Read && !yield(transfer.Part(w.plan.claim.New.Tensor(m.next), m.bytes(t.offset), t.mem[j])) {
-						return
-					}
-				}
-			}
-		}))
+		w.fail(w.plan.store.transfers.Write(w.ctx, w.plan.writes(l, chunks)))
 	}
-	w.fail(w.budget.Free(l.buffer))
+	w.ring.giveBack(l)
 }
 
 // beginWriting reports whether l is to be written, and if so notes its groups.
@@ -244,8 +185,8 @@ func (w *sweep) beginWriting(l *load) bool {
 	if w.err != nil {
 		return false
 	}
-	for _, t := range l.tiles {
-		w.written[t.group] = true
+	for i := range l.parts {
+		w.written[l.parts[i].index] = true
 	}
 	return true
 }

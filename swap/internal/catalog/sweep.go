@@ -106,20 +106,22 @@ func (o *owners) onlyUncommitted(edits []edit) []bool {
 }
 
 // Place takes all the space of the new values, so that a sweep which starts
-// cannot run out of it.
-func (s *Sweep) Place(ctx context.Context) error {
-	w, entries := s.set, make([]*Entry, len(s.edits))
+// cannot run out of it. order has each index of New once, in the order in which
+// the values should lie in the file.
+func (s *Sweep) Place(ctx context.Context, order []int) error {
+	w, entries, ordered := s.set, make([]*Entry, len(s.edits)), make([]*Entry, len(s.edits))
 	for i, e := range s.edits {
+		ordered[i] = s.edits[order[i]].after
 		if entries[i] = e.after; s.inPlace[i] {
 			e.after.storage, e.after.sums = e.before.storage, make([]uint32, format.ChunkCount(e.after.Size))
 		}
 	}
-	inPlace := func(i int) bool { return s.inPlace[i] }
-	w.measureDrives(ctx, entries, inPlace)
+	inPlace := func(i int) bool { return s.inPlace[order[i]] }
+	w.measureDrives(ctx, ordered, inPlace)
 	return w.withRoom(ctx, func() error {
 		w.changeMu.Lock()
 		defer w.changeMu.Unlock()
-		err := w.place(entries, inPlace, func() error {
+		err := w.place(ordered, inPlace, func() error {
 			r := w.reserve
 			for _, e := range s.edits {
 				w.plan(&r, e.before, e.after)

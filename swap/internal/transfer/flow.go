@@ -118,7 +118,7 @@ func (f *flow) add(j Job) {
 		}
 	}
 	for off := j.Start; off < j.End && f.err == nil; off += WaveSize {
-		p := piece{name: j.Name, runs: j.Runs, sums: j.Sums, start: off, damaged: j.Damaged}
+		p := piece{name: j.Name, runs: j.Runs, sums: j.Sums, raw: j.Raw, start: off, damaged: j.Damaged}
 		n := min(j.End-off, WaveSize)
 		if j.Copy == nil {
 			p.memory = j.Memory[off-j.Start:][:n]

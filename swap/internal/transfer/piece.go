@@ -16,6 +16,7 @@ type piece struct {
 	name    string
 	runs    []format.Run
 	sums    []uint32
+	raw     bool
 	start   int64 // in the tensor
 	memory  []byte
 	direct  []byte // memory in whole blocks, which is shorter or longer
@@ -53,21 +54,10 @@ func (p *piece) appendRequests(requests []volume.Request, unit int) []volume.Req
 	return requests
 }
 
-// chunk returns the memory of chunk i of a run.
-func (p *piece) chunk(r format.Run, i int) []byte {
-	from := int(r.Start-p.start) + i*format.ChunkSize
-	return p.memory[from:min(from+format.ChunkSize, len(p.memory))]
-}
-
 // sum fills in the checksums of a write.
 func (p *piece) sum() {
-	if p.sums == nil {
-		return
-	}
-	for r := range p.stored() {
-		for i := range format.ChunkCount(r.Length) {
-			p.sums[r.FirstSum+i] = format.Checksum(p.chunk(r, i))
-		}
+	if !p.raw {
+		sumChunks(p.runs, p.sums, p.start, p.memory)
 	}
 }
 
@@ -78,18 +68,8 @@ func (p *piece) verify(vol *volume.Volume, readErr error) error {
 	} else if readErr != nil {
 		return readErr
 	}
-	copy(p.memory[len(p.memory)-len(p.tail):], p.tail)
-	var done int64
-	for r := range p.stored() {
-		clear(p.memory[done : r.Start-p.start])
-		for i := range format.ChunkCount(r.Length) {
-			if format.Checksum(p.chunk(r, i)) != p.sums[r.FirstSum+i] {
-				at := int64(i) * format.ChunkSize
-				return fmt.Errorf("%w: the chunk at byte %d (file %s) fails its checksum", format.ErrCorrupt, r.Start+at, vol.Where(r.Offset+at))
-			}
-		}
-		done = r.End() - p.start
+	if copy(p.memory[len(p.memory)-len(p.tail):], p.tail); p.raw {
+		return nil
 	}
-	clear(p.memory[done:])
-	return nil
+	return verifyChunks(vol, p.runs, p.sums, p.start, p.memory)
 }

@@ -42,7 +42,10 @@ func (s *Scheduler) Close() { s.account.close() }
 type Job struct {
 	Name string       // for errors
 	Runs []format.Run // where the tensor lies
-	Sums []uint32     // a read checks them, and a write fills them in unless they are nil
+	Sums []uint32     // a read checks them, and a write fills them in
+	// Raw leaves the checksums to the caller, who must call Verify before it uses
+	// what was read, or Sum for what is written.
+	Raw bool
 
 	// Start is a chunk border, and so is End unless it is the tensor's end.
 	Start, End int64
@@ -159,7 +162,7 @@ func (s *Scheduler) Move(ctx context.Context, jobs iter.Seq2[Job, []format.Run],
 		readErr = s.Read(ctx, func(yield func(Job) bool) {
 			for from, to := range jobs {
 				from.Copy = func(data []byte, off int64) error {
-					out.add(Job{Name: from.Name, Runs: to, Start: off, End: off + int64(len(data)), Copy: func(p []byte, _ int64) error {
+					out.add(Job{Name: from.Name, Runs: to, Raw: true, Start: off, End: off + int64(len(data)), Copy: func(p []byte, _ int64) error {
 						copy(p, data)
 						return nil
 					}})

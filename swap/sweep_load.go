@@ -1,0 +1,148 @@
+package swap
+
+import (
+	"iter"
+	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
+)
+
+// A load is what one buffer holds: a part of a large group, or many small ones.
+// It is read and written as a whole, and goes through the function tile by tile.
+type load struct {
+	buffer   []byte
+	parts    []part
+	segments []segment // for each operand of each part
+	order    []int     // of the segments in the buffer
+
+	reads []transfer.Job
+	read  *transfer.Batch
+	left  atomic.Int64 // elements that are not through the function yet
+}
+
+// A part is the elements of one group that are in a load.
+type part struct {
+	group        *plannedGroup
+	index        int // of the group
+	begin, end   int64
+	firstSegment int
+	scales       partScales
+}
+
+// A segment is whole chunks of one tensor in memory.
+type segment struct {
+	*operand
+	start  int64  // in the tensor
+	memory []byte // with capacity for its padding
+}
+
+// slice returns the memory of some of the group's elements, and where it starts in the tensor.
+func (s *segment) slice(begin, end int64) (start int64, memory []byte) {
+	from, to := s.bytes(begin)-s.start, s.bytes(end)-s.start
+	return s.start + from, s.memory[from:to:to]
+}
+
+// A loadCutter cuts the groups of a plan into loads, from first to last.
+type loadCutter struct {
+	plan   *sweepPlan
+	group  int
+	offset int64
+	open   *sharedChunk // the last that was started
+}
+
+// more moves on to the next element, and reports whether there is one.
+func (c *loadCutter) more() bool {
+	for c.group < len(c.plan.groups) && c.offset == c.plan.groups[c.group].elements {
+		c.group, c.offset = c.group+1, 0
+	}
+	return c.group < len(c.plan.groups)
+}
+
+// fill gives l as many of the next elements as its buffer takes.
+func (c *loadCutter) fill(l *load) {
+	l.parts, l.segments = l.parts[:0], l.segments[:0]
+	p, elements := c.plan, int64(0)
+	for room := int64(len(l.buffer)); room > 0 && c.more(); {
+		g := &p.groups[c.group]
+		n := g.elements - c.offset
+		size := p.size(g, n)
+		if size > room {
+			n = min(room/p.size(g, g.step)*g.step, n)
+			if n == 0 && len(l.parts) > 0 {
+				break
+			}
+			n = max(n, min(g.step, g.elements-c.offset)) // which fits, if only without its scales
+			size = p.size(g, n)
+		}
+		t := part{group: g, index: c.group, begin: c.offset, end: c.offset + n, firstSegment: len(l.segments)}
+		if g.scales != nil {
+			if t.scales = p.scalesOf(&t, c.open, size <= room); t.scales.after != nil {
+				c.open = t.scales.after
+			}
+		}
+		l.add(t)
+		if c.offset, room, elements = t.end, room-size, elements+n; t.end < g.elements {
+			break
+		}
+	}
+	l.left.Store(elements)
+	p.layOut(l)
+}
+
+// add appends a part and its segments, whose memory has only its length so far.
+func (l *load) add(t part) {
+	l.parts = append(l.parts, t)
+	for i := range t.group.operands {
+		m, begin, end := &t.group.operands[i], t.begin, t.end
+		if m == t.group.scales {
+			begin, end = t.scales.begin, t.scales.end
+		}
+		start := m.bytes(begin)
+		l.segments = append(l.segments, segment{m, start, l.buffer[:m.bytes(end)-start]})
+	}
+}
+
+// layOut gives each segment its place in the buffer, and lists the reads.
+func (p *sweepPlan) layOut(l *load) {
+	l.order = streamOrder(l.order, len(l.segments), func(i int) int32 { return l.segments[i].stream })
+	l.reads = l.reads[:0]
+	free := l.buffer
+	for _, i := range l.order {
+		s := &l.segments[i]
+		n := len(s.memory)
+		if s.memory, free = free[:n], free[p.store.padded(int64(n)):]; s.role != catalog.Write {
+			l.reads = append(l.reads, p.job(p.old.Tensor(s.old), s))
+		}
+	}
+	if c := l.parts[len(l.parts)-1].scales.after; c != nil {
+		l.reads = append(l.reads, p.job(p.old.Tensor(c.old), &c.segment))
+	}
+}
+
+// writes yields the writes of l, and of the shared chunks that it has completed.
+func (p *sweepPlan) writes(l *load, chunks []*segment) iter.Seq[transfer.Job] {
+	return func(yield func(transfer.Job) bool) {
+		for _, i := range l.order {
+			if s := &l.segments[i]; s.role != catalog.Read && !yield(p.job(p.claim.New.Tensor(s.next), s)) {
+				return
+			}
+		}
+		for _, s := range chunks {
+			if !yield(p.job(p.claim.New.Tensor(s.next), s)) {
+				return
+			}
+		}
+	}
+}
+
+func (p *sweepPlan) job(t format.Tensor, s *segment) transfer.Job {
+	j := transfer.Part(t, s.start, s.memory)
+	j.Raw = p.workerSums(s.operand)
+	return j
+}
+
+// workerSums reports whether the workers see to the checksums of m. Those of scales
+// stay with the transfer, as a chunk of them belongs to many tiles.
+func (p *sweepPlan) workerSums(m *operand) bool { return p.opts.TileSize > 0 && m.blockLen == 0 }

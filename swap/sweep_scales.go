@@ -1,0 +1,119 @@
+package swap
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
+)
+
+// measureBlocks checks a group's blocks and scales, and fits its steps to them.
+func (p *sweepPlan) measureBlocks(index int) error {
+	g := &p.groups[index]
+	if g.blockLen < 0 || g.blockLen == 0 && g.scales != nil {
+		return fmt.Errorf("group %d has a BlockLen of %d; want 1 or more", index, g.blockLen)
+	}
+	if g.blockLen > 0 && g.elements > 0 {
+		// step is a power of two, so this is their least common multiple.
+		g.step = multipleUpTo(g.elements, g.step, g.blockLen/min(g.blockLen&-g.blockLen, g.step))
+	}
+	if g.scaleStep = g.step; g.scales == nil {
+		return nil
+	}
+	e, blocks := p.old.Entries[g.scales.old], ceilDiv(g.elements, g.blockLen)
+	entry := max(e.Size/max(blocks, 1), 1)
+	if entry*blocks != e.Size || entry&(entry-1) != 0 {
+		return tensor.Failed(e.Name, fmt.Errorf("it has %d bytes, but the scales of group %d need %d entries (%d elements in blocks of %d) whose size is a power of two",
+			e.Size, index, blocks, g.elements, g.blockLen))
+	}
+	if g.scales.bits, g.scales.blockLen = 8*entry, g.blockLen; g.elements > 0 {
+		g.scaleStep = multipleUpTo(g.elements, g.step, max(format.ChunkSize/g.scales.bytes(g.step), 1))
+	}
+	return nil
+}
+
+// multipleUpTo returns min(limit, n*factor), which does not overflow.
+func multipleUpTo(limit, n, factor int64) int64 {
+	if factor > limit/n {
+		return limit
+	}
+	return n * factor
+}
+
+// leastSize returns what the smallest tile of a group takes in a buffer. Scales
+// that fit a sharedChunk need no room there.
+func (p *sweepPlan) leastSize(g *plannedGroup) int64 {
+	step := min(g.step, g.elements)
+	n := p.size(g, step)
+	if g.scales != nil && g.scales.bytes(step) < format.ChunkSize {
+		n -= p.store.padded(g.scales.bytes(step))
+	}
+	return n
+}
+
+// A sharedChunk is a chunk of scales that lies outside the buffers, as it covers
+// the elements of several loads. The first of them reads it, and the last to be
+// through the function writes it. Each load starts at most one.
+type sharedChunk struct {
+	segment
+	left atomic.Int64 // its elements that are not through the function yet
+}
+
+// A partScales says where the scales of a part are. Those of the elements from
+// begin to end are in the load's buffer.
+type partScales struct {
+	begin, end    int64
+	before, after *sharedChunk // for the other elements, if there are any
+}
+
+// scalesOf divides the scales of a part. open is the last chunk that an earlier
+// load has started, and inBuffer says whether this one has room for scales.
+func (p *sweepPlan) scalesOf(t *part, open *sharedChunk, inBuffer bool) (s partScales) {
+	g := t.group
+	if s.begin = min(ceilDiv(t.begin, g.scaleStep)*g.scaleStep, t.end); s.begin > t.begin {
+		s.before = open
+	}
+	switch {
+	case !inBuffer:
+		s.end = s.begin
+	case t.end == g.elements:
+		s.end = t.end
+	default:
+		s.end = max(t.end-t.end%g.scaleStep, s.begin)
+	}
+	if s.end < t.end {
+		elements := min(g.scaleStep, g.elements-s.end)
+		size := g.scales.bytes(elements)
+		s.after = &sharedChunk{segment: segment{g.scales, g.scales.bytes(s.end), volume.Aligned(int(p.store.padded(size)))[:size]}}
+		s.after.left.Store(elements)
+	}
+	return s
+}
+
+// at returns the chunk that has the scales of the element at offset, or nil for the
+// load's buffer, and the element where that ends.
+func (s *partScales) at(offset, partEnd int64) (_ *sharedChunk, end int64) {
+	switch {
+	case offset < s.begin:
+		return s.before, s.begin
+	case offset < s.end:
+		return nil, s.end
+	}
+	return s.after, partEnd
+}
+
+// finishScales notes that all of l is through the function, and returns the shared
+// chunks that are now complete.
+func (l *load) finishScales() (complete []*segment) {
+	finish := func(c *sharedChunk, elements int64) {
+		if c != nil && c.left.Add(-elements) == 0 {
+			complete = append(complete, &c.segment)
+		}
+	}
+	first, last := &l.parts[0], &l.parts[len(l.parts)-1]
+	finish(first.scales.before, first.scales.begin-first.begin)
+	finish(last.scales.after, last.end-last.scales.end)
+	return complete
+}
