@@ -1,0 +1,98 @@
+package optim
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/nvmeaio/nvmeaio/half"
+	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// stripLen is how many elements go through all stages of a step together. Their
+// F32 values stay in the first-level cache. It is a multiple of kernel.BlockLen.
+const stripLen = 1024
+
+// ranges cuts the indices below n into ranges of at most size.
+func ranges(n, size int) iter.Seq2[int, int] {
+	return func(yield func(from, to int) bool) {
+		for from := 0; from < n && yield(from, min(from+size, n)); from += size {
+		}
+	}
+}
+
+func checkDType(d swap.DType) error {
+	if d != swap.F32 && d != swap.BF16 && d != swap.F16 {
+		return fmt.Errorf("its dtype is %.20q; want F32, BF16 or F16", d)
+	}
+	return nil
+}
+
+// width returns the bytes of an element of a parameter, a gradient or a moment.
+func width(d swap.DType) int {
+	switch d {
+	case swap.F32:
+		return 4
+	case swap.U8:
+		return 1
+	}
+	return 2
+}
+
+// floats is aligned host memory with F32, BF16 or F16 numbers. It is absent if it has no dtype.
+type floats struct {
+	dtype swap.DType
+	data  []byte
+}
+
+func (f floats) present() bool { return f.dtype != "" }
+
+func (f floats) slice(from, to int) floats {
+	return floats{f.dtype, f.data[from*width(f.dtype) : to*width(f.dtype)]}
+}
+
+// load returns a range of the numbers in F32: f's own memory, or else scratch.
+func (f floats) load(scratch []float32, from, to int) []float32 {
+	switch f.dtype {
+	case swap.F32:
+		return pinmem.View[float32](f.data)[from:to]
+	case swap.BF16:
+		return scratch[:half.FromBF16(scratch, pinmem.View[uint16](f.data)[from:to])]
+	}
+	return scratch[:half.FromF16(scratch, pinmem.View[uint16](f.data)[from:to])]
+}
+
+// store puts x at from, rounded to the nearest. It has nothing to do if x is f's own memory.
+func (f floats) store(x []float32, from int) {
+	switch f.dtype {
+	case swap.F32:
+		if dst := pinmem.View[float32](f.data)[from:]; &dst[0] != &x[0] {
+			copy(dst, x)
+		}
+	case swap.BF16:
+		half.ToBF16(pinmem.View[uint16](f.data)[from:], x)
+	default:
+		half.ToF16(pinmem.View[uint16](f.data)[from:], x)
+	}
+}
+
+// storeStochastic is store, but rounds BF16 stochastically.
+func (f floats) storeStochastic(x []float32, from int, noise kernel.Noise) {
+	if f.dtype == swap.BF16 {
+		kernel.RoundBF16(pinmem.View[uint16](f.data)[from:from+len(x)], x, noise)
+	} else {
+		f.store(x, from)
+	}
+}
+
+// convert sets a range of f to the same range of src.
+func (f floats) convert(src floats, scratch []float32, from, to int) {
+	if f.dtype == src.dtype {
+		copy(f.slice(from, to).data, src.slice(from, to).data)
+		return
+	}
+	for a, b := range ranges(to-from, len(scratch)) {
+		f.store(src.load(scratch, from+a, from+b), from+a)
+	}
+}

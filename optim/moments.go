@@ -1,0 +1,114 @@
+package optim
+
+import (
+	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// A momentLayout says how the moments of one parameter are stored.
+type momentLayout struct {
+	precision Precision
+	code      kernel.FloatCode // of a single 8-bit moment
+	tensors   []swap.Info      // one for each moment
+	scales    swap.Info        // has no name unless there are 8-bit moments
+}
+
+// momentTypes has the dtype of the moments for each Precision.
+var momentTypes = []swap.DType{F32: swap.F32, BF16: swap.BF16, Bits8: swap.U8}
+
+func (p *param) layout(c *Config, precision Precision) momentLayout {
+	l := momentLayout{precision: precision, code: kernel.Signed}
+	if c.Algorithm == Adagrad {
+		l.code = kernel.Unsigned
+	}
+	for _, name := range c.momentNames() {
+		l.tensors = append(l.tensors, p.stateInfo(name, momentTypes[precision]))
+	}
+	if precision != Bits8 || len(l.tensors) == 0 {
+		return l
+	}
+	// Where each row is whole blocks, the scales have the parameter's rows, and
+	// can be cut by rows with it.
+	rows, blocks := int64(1), (p.elements+kernel.BlockLen-1)/kernel.BlockLen
+	if len(p.Shape) > 1 {
+		perRow := int64(1)
+		for _, n := range p.Shape[1:] {
+			perRow *= n
+		}
+		if perRow%kernel.BlockLen == 0 {
+			rows, blocks = p.Shape[0], perRow/kernel.BlockLen
+		}
+	}
+	l.scales = p.stateInfo(scalesName, swap.U32)
+	l.scales.Shape = []int64{rows, blocks, int64(len(l.tensors))}
+	return l
+}
+
+// all returns the moments and their scales.
+func (l *momentLayout) all() []swap.Info {
+	if l.scales.Name == "" {
+		return l.tensors
+	}
+	return append(l.tensors[:len(l.tensors):len(l.tensors)], l.scales)
+}
+
+// addTo appends the moments to one of g's lists, and gives g their scales.
+func (l *momentLayout) addTo(g *swap.Group, list *[]string, suffix string) {
+	for _, info := range l.tensors {
+		*list = append(*list, info.Name+suffix)
+	}
+	if l.scales.Name != "" {
+		g.Scales, g.BlockLen = l.scales.Name+suffix, kernel.BlockLen
+	}
+}
+
+// A momentTile is the stored moments of one tile. Its methods take ranges that
+// start at a block's border.
+type momentTile struct {
+	*momentLayout
+	data   [][]byte
+	scales []uint32
+}
+
+func (l *momentLayout) tile(data [][]byte, t swap.Tile) momentTile {
+	return momentTile{l, data, pinmem.View[uint32](t.Scales)}
+}
+
+func (t *momentTile) scalesOf(from, to int) []uint32 {
+	return t.scales[from/kernel.BlockLen*len(t.data) : (to+kernel.BlockLen-1)/kernel.BlockLen*len(t.data)]
+}
+
+// load returns the moments in F32: the tile's own memory, or else scratch.
+func (t *momentTile) load(scratch *moments, from, to int) moments {
+	x := moments{scratch[0][:to-from], scratch[1][:to-from]}
+	switch {
+	case len(t.data) == 0:
+		clear(x[0])
+	case t.precision != Bits8:
+		for i, data := range t.data {
+			x[i] = floats{momentTypes[t.precision], data}.load(x[i], from, to)
+		}
+	case len(t.data) == 1:
+		t.code.Decode(x[0], t.data[0][from:to], t.scalesOf(from, to))
+	default:
+		kernel.DecodePair(x[0], x[1], t.data[0][from:to], t.data[1][from:to], t.scalesOf(from, to))
+	}
+	return x
+}
+
+// store is the reverse of load, and may overwrite x. The noise is that of the
+// tile's first element.
+func (t *momentTile) store(x moments, from, to int, noise [2]kernel.Noise) {
+	noise = [2]kernel.Noise{noise[0].At(int64(from)), noise[1].At(int64(from))}
+	switch {
+	case t.precision != Bits8:
+		for i, data := range t.data {
+			floats{momentTypes[t.precision], data}.storeStochastic(x[i], from, noise[i])
+		}
+	case len(t.data) == 1:
+		t.code.Encode(t.data[0][from:to], t.scalesOf(from, to), x[0], noise[0])
+	case len(t.data) == 2:
+		kernel.EncodePair(t.data[0][from:to], t.data[1][from:to], t.scalesOf(from, to), x[0], x[1], noise[0], noise[1])
+	}
+}

@@ -1,0 +1,141 @@
+package optim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// The squares of each segment of a gradient are summed in a fixed order, and those
+// sums are added exactly. So the norm does not depend on who does which segment
+// when. Tiles of F32 tensors begin at the borders of segments.
+const segmentLen = chunkSize / 4
+
+// An exactSum adds sums of squares without rounding. The zero exactSum is 0.
+type exactSum struct {
+	finite    big.Float
+	nonFinite float64
+}
+
+// exactBits covers 2^-298, the least square of a float32, to far above 2^256, the greatest.
+const exactBits = 704
+
+func (s *exactSum) add(x float64) {
+	if math.IsNaN(x) || math.IsInf(x, 0) {
+		s.nonFinite += x
+		return
+	}
+	s.finite.SetPrec(exactBits).Add(&s.finite, big.NewFloat(x))
+}
+
+func (s *exactSum) merge(other *exactSum) {
+	s.finite.SetPrec(exactBits).Add(&s.finite, &other.finite)
+	s.nonFinite += other.nonFinite
+}
+
+func (s *exactSum) value() float64 {
+	x, _ := s.finite.Float64()
+	return x + s.nonFinite
+}
+
+// norm returns the L2 norm of all gradients of all ranks, without the loss scale.
+// It is finite exactly if they all are.
+func (o *Optimizer) norm(ctx context.Context, pool *pool, jobs []*job, lossScale float64) (float64, error) {
+	var inMemory, onDisk []*job
+	var groups []swap.Group
+	for _, j := range jobs {
+		if j.hasSum {
+			onDisk, groups = append(onDisk, j), append(groups, swap.Group{Read: []string{j.gradSum.Name}})
+		} else if j.grad.present() {
+			inMemory = append(inMemory, j)
+		}
+	}
+	if err := squareAll(ctx, pool, inMemory); err != nil {
+		return 0, err
+	}
+	err := pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
+		return w.square(onDisk[t.Group], t.Offset, t.Len, pinmem.View[float32](t.Read[0]))
+	})
+	if err != nil {
+		return 0, err
+	}
+	var total exactSum
+	for _, w := range pool.workers {
+		total.merge(&w.squares)
+	}
+	square := total.value() / (lossScale * lossScale)
+	if o.config.SumOverRanks == nil {
+		return math.Sqrt(square), nil
+	}
+	sum, err := o.config.SumOverRanks(ctx, square)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("Config.SumOverRanks: %w", err)
+	case sum < 0 || isFinite(sum) && !isFinite(square):
+		return 0, fmt.Errorf("Config.SumOverRanks got %v and returned %v, which is no sum of squares with that", square, sum)
+	}
+	return math.Sqrt(sum), nil
+}
+
+func isFinite(x float64) bool { return math.Abs(x) <= math.MaxFloat64 }
+
+// squareAll shares the pieces of gradients in memory among the workers.
+func squareAll(ctx context.Context, pool *pool, jobs []*job) error {
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	var done atomic.Int64
+	for _, w := range pool.workers {
+		group.Go(func() error {
+			// Each worker counts through all pieces, and does those whose number it has drawn.
+			piece, mine := int64(0), next.Add(1)
+			for _, j := range jobs {
+				for from, to := range ranges(int(j.elements), w.pieceLen) {
+					if piece++; piece != mine {
+						continue
+					}
+					if err := cmp.Or(ctx.Err(), w.square(j, int64(from), to-from, nil)); err != nil {
+						return err
+					}
+					mine = next.Add(1)
+				}
+			}
+			done.Add(1)
+			return nil
+		})
+	}
+	err := group.Wait()
+	if err == nil && int(done.Load()) < len(pool.workers) {
+		return errors.New("a copy from a device ended its goroutine")
+	}
+	return err
+}
+
+// square adds to w.squares those of n elements of j's gradient. If j has
+// accumulated gradients, sum holds those elements of them.
+func (w *worker) square(j *job, off int64, n int, sum []float32) error {
+	for start, end := range ranges(n, w.pieceLen) {
+		grad, err := j.grad.read(off+int64(start), end-start, w.gradStaging)
+		if err != nil {
+			return j.failed(err)
+		}
+		var squares kernel.Squares
+		for from, to := range ranges(end-start, stripLen) {
+			squares.Add(w.gradient(grad, sum[min(start, len(sum)):], from, to))
+			if to%segmentLen == 0 || to == end-start {
+				w.squares.add(squares.Sum())
+				squares = kernel.Squares{}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package optim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// A param is a parameter with its settings and the tensors of its state.
+type param struct {
+	swap.Info
+	index           int // in the optimizer's list
+	counter         int // the place of its step count among the counters
+	elements        int64
+	nameHash        uint64
+	lr, weightDecay float64
+
+	weights swap.Info // what a step updates: the master copy, or else the parameter itself
+	moments momentLayout
+	gradSum swap.Info // exists only between an Accumulate and the next Step
+}
+
+// The state of parameter P is in the tensors P/master and so on.
+const (
+	masterName  = "master"
+	scalesName  = "scales"
+	gradSumName = "grad_sum"
+)
+
+// stateInfo describes a tensor of p's state that has p's shape.
+func (p *param) stateInfo(name string, dtype swap.DType) swap.Info {
+	return swap.Info{Name: p.Name + "/" + name, DType: dtype, Shape: p.Shape}
+}
+
+func (p *param) hasMaster() bool { return p.weights.Name != p.Name }
+
+func (p *param) failed(err error) error { return fmt.Errorf("parameter %.200q: %w", p.Name, err) }
+
+// setParams looks the parameters up, and gives each its settings.
+func (o *Optimizer) setParams(names []string) error {
+	if len(names) == 0 {
+		return errors.New("no parameters")
+	}
+	o.byName = make(map[string]*param, len(names))
+	for i, name := range names {
+		info, err := o.store.Stat(name)
+		if err != nil {
+			return err
+		}
+		p := &param{Info: info, index: i}
+		if o.byName[name] != nil {
+			return p.failed(errors.New("it is named twice"))
+		}
+		o.params, o.byName[name] = append(o.params, p), p
+	}
+	groups, err := o.groupsOfParams()
+	if err != nil {
+		return err
+	}
+	for _, p := range o.params {
+		if err := p.configure(&o.config, groups[p.index]); err != nil {
+			return p.failed(err)
+		}
+		for _, name := range append(o.config.momentNames(), masterName, scalesName, gradSumName) {
+			for _, taken := range []string{p.Name + "/" + name, p.Name + "/" + name + temporarySuffix} {
+				if o.byName[taken] != nil {
+					return p.failed(fmt.Errorf("its state needs the name %.200q, which another parameter has", taken))
+				}
+			}
+		}
+	}
+	o.config.Groups = nil // they are the caller's memory
+	return nil
+}
+
+// groupsOfParams returns the group of each parameter, or nil where it has none.
+func (o *Optimizer) groupsOfParams() ([]*Group, error) {
+	groups := make([]*Group, len(o.params))
+	for i := range o.config.Groups {
+		for _, name := range o.config.Groups[i].Params {
+			p := o.byName[name]
+			if p == nil {
+				return nil, fmt.Errorf("Config.Groups[%d] names %.200q, %w", i, name, errNotParam)
+			}
+			if groups[p.index] != nil {
+				return nil, p.failed(errors.New("Config.Groups names it twice"))
+			}
+			groups[p.index] = &o.config.Groups[i]
+		}
+	}
+	return groups, nil
+}
+
+var errNotParam = fmt.Errorf("which is no parameter of the optimizer: %w", fs.ErrNotExist)
+
+func (p *param) configure(c *Config, g *Group) error {
+	switch err := checkDType(p.DType); {
+	case err != nil:
+		return err
+	case p.Scratch:
+		return errors.New("it is a scratch tensor, so a commit would keep its state without it")
+	case p.DType == swap.F16 && c.NoMaster:
+		return errors.New("it is F16, which has too little range to do without a master copy; use BF16, or leave out NoMaster")
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(p.Name)) // never fails
+	p.nameHash, p.elements = hash.Sum64(), p.Size()/int64(width(p.DType))
+
+	precision := c.Moments
+	if p.lr, p.weightDecay = c.LR, c.WeightDecay; g != nil {
+		if p.lr, p.weightDecay = cmp.Or(g.LR, c.LR), g.WeightDecay; g.F32Moments {
+			precision = F32
+		}
+	}
+	if p.weights = p.Info; p.DType != swap.F32 && !c.NoMaster {
+		p.weights = p.stateInfo(masterName, swap.F32)
+	}
+	p.moments, p.gradSum = p.layout(c, precision), p.stateInfo(gradSumName, swap.F32)
+	return nil
+}
+
+// noise returns the random bits for rounding one of p's tensors at its step t.
+func (p *param) noise(seed uint64, t int64, tensor int) kernel.Noise {
+	h := seed
+	for _, part := range [...]uint64{p.nameHash, uint64(t), uint64(tensor)} {
+		// This is a round of SplitMix64, whose output changes throughout with each bit of its input.
+		h += 0x9E3779B97F4A7C15
+		h = (h ^ h>>30) * 0xBF58476D1CE4E5B9
+		h = (h ^ h>>27) * 0x94D049BB133111EB
+		h ^= h>>31 ^ part*0xD1342543DE82EF95
+	}
+	return kernel.Noise((h ^ h>>32) * 0xD6E8FEB86659FD93 >> 32)
+}
+
+// has reports whether the store has the tensor that want describes. One of
+// that name with another dtype or shape is an error.
+func (o *Optimizer) has(want swap.Info) (bool, error) {
+	got, err := o.store.Stat(want.Name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	case got.DType != want.DType || !slices.Equal(got.Shape, want.Shape):
+		return false, fmt.Errorf("%w: %.200q is %s %v; want %s %v", ErrState, want.Name, got.DType, got.Shape, want.DType, want.Shape)
+	case got.Scratch:
+		return false, fmt.Errorf("%w: %.200q is a scratch tensor", ErrState, want.Name)
+	}
+	return true, nil
+}
+
+// checkUnchanged returns an error unless p is in the store as New found it.
+func (o *Optimizer) checkUnchanged(p *param) error {
+	found, err := o.has(p.Info)
+	if err == nil && !found {
+		return p.failed(fmt.Errorf("it is no longer in the store: %w", fs.ErrNotExist))
+	}
+	return err
+}

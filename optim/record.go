@@ -1,0 +1,153 @@
+package optim
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// stateVersion is the version of the layout that docs/optim.md specifies.
+const stateVersion = 1
+
+// A record says whose state the tensors of some parameters are. A store has one
+// for each optimizer, in the tensors optim.N.record and optim.N.counters.
+type record struct {
+	Version   int      `json:"version"`
+	Algorithm string   `json:"algorithm"`
+	Params    []string `json:"params"`
+
+	prefix string // optim.N
+	text   []byte // as it is stored, or nil if it is not
+}
+
+var recordName = regexp.MustCompile(`^(optim\.\d+)\.record$`)
+
+// maxRecordSize has room for millions of parameters.
+const maxRecordSize = 256 << 20
+
+// counters is all of an optimizer's state that is not an element of a parameter.
+// It is a tensor, so that the sweep that changes the weights changes it too.
+type counters []int64
+
+// The places of the counters. The step counts of a record's Params follow them.
+const (
+	stepCounter     = iota
+	scaleCounter    // the bits of the dynamic loss scale, or 0 before its first step
+	cleanCounter    // steps since the last overflow
+	overflowCounter // overflows that have not changed the scale
+	firstParamCounter
+)
+
+func (r *record) info() swap.Info {
+	return swap.Info{Name: r.prefix + ".record", DType: swap.U8, Shape: []int64{int64(len(r.text))}}
+}
+
+func (r *record) countersInfo() swap.Info {
+	return swap.Info{Name: r.prefix + ".counters", DType: swap.I64, Shape: []int64{int64(firstParamCounter + len(r.Params))}}
+}
+
+// findRecord returns the record that lists any of the parameters, or else an empty
+// one under a free name. So optimizers with no parameter in common can share a store.
+func (o *Optimizer) findRecord(ctx context.Context) (*record, error) {
+	var found *record
+	taken := make(map[string]bool)
+	for name := range o.store.Names() {
+		match := recordName.FindStringSubmatch(name)
+		if match == nil {
+			continue
+		}
+		r := &record{prefix: match[1]}
+		if err := o.readRecord(ctx, r); err != nil {
+			return nil, err
+		}
+		taken[r.prefix] = true
+		switch {
+		case !slices.ContainsFunc(r.Params, func(name string) bool { return o.byName[name] != nil }):
+		case found != nil:
+			return nil, fmt.Errorf("%w: the parameters belong to two optimizers, %s and %s", ErrState, found.prefix, r.prefix)
+		case r.Algorithm != o.config.Algorithm.String():
+			return nil, fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the moments and the tensors %s.*",
+				ErrState, r.Algorithm, o.config.Algorithm, r.prefix)
+		default:
+			found = r
+		}
+	}
+	for n := 0; found == nil; n++ {
+		if prefix := fmt.Sprint("optim.", n); !taken[prefix] {
+			found = &record{Version: stateVersion, Algorithm: o.config.Algorithm.String(), prefix: prefix}
+		}
+	}
+	return found, nil
+}
+
+func (o *Optimizer) readRecord(ctx context.Context, r *record) error {
+	name := r.info().Name
+	info, err := o.store.Stat(name)
+	if err != nil {
+		return err
+	}
+	if info.DType != swap.U8 || len(info.Shape) != 1 || info.Size() > maxRecordSize {
+		return fmt.Errorf("%w: %s is %s %v, which is no record", ErrState, name, info.DType, info.Shape)
+	}
+	r.text = make([]byte, info.Size())
+	if _, err := o.store.Get(ctx, name, r.text); err != nil {
+		return err
+	}
+	// The version comes first, since a later one may have fields of other types.
+	if err = json.Unmarshal(r.text, r); r.Version > stateVersion {
+		return fmt.Errorf("%w: %s has version %d, which needs a later release; this one reads version %d", ErrState, name, r.Version, stateVersion)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %s: %w", ErrState, name, err)
+	}
+	if r.Version != stateVersion {
+		return fmt.Errorf("%w: %s has no valid version", ErrState, name)
+	}
+	return nil
+}
+
+// recordIsCurrent reports whether the store still has the optimizer's record.
+func (o *Optimizer) recordIsCurrent(ctx context.Context) bool {
+	text := make([]byte, len(o.record.text))
+	info, err := o.store.Get(ctx, o.record.info().Name, text)
+	return err == nil && info.Size() == int64(len(text)) && bytes.Equal(text, o.record.text)
+}
+
+func (o *Optimizer) readCounters(ctx context.Context, r *record) (counters, error) {
+	info := r.countersInfo()
+	c := make(counters, info.Shape[0])
+	found, err := o.has(info)
+	switch {
+	case r.text == nil && (found || err != nil):
+		return nil, fmt.Errorf("%w: there is %s without %s", ErrState, info.Name, r.info().Name)
+	case r.text == nil:
+		return c, nil
+	case err != nil:
+		return nil, err
+	case !found:
+		return nil, fmt.Errorf("%w: %s is missing", ErrState, info.Name)
+	}
+	if _, err := o.store.Get(ctx, info.Name, pinmem.Bytes(c)); err != nil {
+		return nil, err
+	}
+	if slices.Min(c) < 0 || !validScale(c[scaleCounter]) {
+		return nil, fmt.Errorf("%w: %s has a negative count or an invalid loss scale", ErrState, info.Name)
+	}
+	return c, nil
+}
+
+func (o *Optimizer) writeRecord(ctx context.Context, r *record, c counters) (err error) {
+	if r.text, err = json.Marshal(r); err != nil {
+		return err
+	}
+	if len(r.text) > maxRecordSize {
+		return fmt.Errorf("the names of the parameters take more than %d MiB", maxRecordSize>>20)
+	}
+	return o.store.Put(ctx, swap.Tensor{Info: r.info(), Data: r.text}, swap.Tensor{Info: r.countersInfo(), Data: pinmem.Bytes(c)})
+}

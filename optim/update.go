@@ -1,0 +1,93 @@
+package optim
+
+import (
+	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
+	"github.com/nvmeaio/nvmeaio/pinmem"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// An update is the part of a step's sweep that concerns one parameter.
+type update struct {
+	*job
+	steps bool // otherwise it only reads the weights, for out
+
+	rule        rule
+	momentNoise [2]kernel.Noise
+	weightNoise kernel.Noise
+}
+
+// setRule readies the parameter's own step t.
+func (u *update) setRule(c *Config, t int64, rateFactor, gradScale float64) (err error) {
+	u.momentNoise = [2]kernel.Noise{u.noise(c.Seed, t, 0), u.noise(c.Seed, t, 1)}
+	u.weightNoise = u.noise(c.Seed, t, 2)
+	u.rule, err = c.rule(t, u.lr*rateFactor, u.weightDecay, gradScale)
+	return err
+}
+
+func (u *update) group() (g swap.Group) {
+	if !u.steps {
+		return swap.Group{Read: []string{u.weights.Name}}
+	}
+	g.Update = append(make([]string, 0, 3), u.weights.Name)
+	u.moments.addTo(&g, &g.Update, "")
+	if u.hasSum {
+		g.Read = []string{u.gradSum.Name}
+	}
+	if u.hasMaster() {
+		g.Write = []string{u.Name}
+	}
+	return g
+}
+
+// visit does all the work on a tile of the update's group.
+func (u *update) visit(w *worker, t swap.Tile) error {
+	for start, end := range ranges(t.Len, w.pieceLen) {
+		off := t.Offset + int64(start)
+		out := u.out.window(off, end-start, w.outStaging)
+		if u.steps {
+			grad, err := u.grad.read(off, end-start, w.gradStaging)
+			if err != nil {
+				return err
+			}
+			u.stepPiece(w, t, start, end, grad, out)
+		} else {
+			out.convert(floats{u.weights.DType, t.Read[0]}.slice(start, end), w.weights, 0, end-start)
+		}
+		if err := u.out.write(off, out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stepPiece updates a range of a tile, of which grad and out are the windows.
+func (u *update) stepPiece(w *worker, t swap.Tile, start, end int, grad, out floats) {
+	weights := floats{u.weights.DType, t.Update[0]}.slice(start, end)
+	weightNoise := u.weightNoise.At(t.Offset + int64(start))
+	stored := u.moments.tile(t.Update[1:], t)
+	momentNoise := [2]kernel.Noise{u.momentNoise[0].At(t.Offset), u.momentNoise[1].At(t.Offset)}
+	var sum []float32
+	if u.hasSum {
+		sum = pinmem.View[float32](t.Read[0])[start:]
+	}
+	var narrow floats // the parameter itself, where it has a master copy
+	source := weights
+	if u.hasMaster() {
+		if narrow = (floats{u.DType, t.Write[0]}).slice(start, end); out.dtype == narrow.dtype {
+			source = narrow
+		}
+	}
+
+	for from, to := range ranges(end-start, stripLen) {
+		x, m := weights.load(w.weights, from, to), stored.load(&w.moments, start+from, start+to)
+		u.rule.apply(x, m, w.gradient(grad, sum, from, to))
+		stored.store(m, start+from, start+to, momentNoise)
+		weights.storeStochastic(x, from, weightNoise.At(int64(from)))
+		if narrow.present() {
+			narrow.store(x, from)
+		}
+		if out.present() {
+			out.convert(source, w.weights, from, to)
+		}
+	}
+}
