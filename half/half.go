@@ -11,10 +11,21 @@ package half
 
 import "math"
 
+//go:generate go run -C ../internal/asmgen . ../../half
+
+// piece returns how many of n elements the next call of the assembly takes.
+// Assembly cannot be preempted, so a long call would hold up the garbage collector.
+func piece(n int) int { return vectorLen(min(n, 64<<10)) }
+
 // FromBF16 widens BF16 numbers, exactly.
 func FromBF16(dst []float32, src []uint16) int {
-	n := min(len(dst), len(src))
-	for i, h := range src[:n] {
+	n, i := min(len(dst), len(src)), 0
+	for step := piece(n); step > 0; step = piece(n - i) {
+		fromBF16Vector(step, dst[i:], src[i:])
+		i += step
+	}
+	for ; i < n; i++ {
+		h := src[i]
 		dst[i] = math.Float32frombits(uint32(h) << 16)
 	}
 	return n
@@ -22,8 +33,13 @@ func FromBF16(dst []float32, src []uint16) int {
 
 // ToBF16 narrows numbers to BF16.
 func ToBF16(dst []uint16, src []float32) int {
-	n := min(len(dst), len(src))
-	for i, x := range src[:n] {
+	n, i := min(len(dst), len(src)), 0
+	for step := piece(n); step > 0; step = piece(n - i) {
+		toBF16Vector(step, dst[i:], src[i:])
+		i += step
+	}
+	for ; i < n; i++ {
+		x := src[i]
 		u := math.Float32bits(x)
 		if dst[i] = uint16((u + 0x7FFF + u>>16&1) >> 16); x != x {
 			dst[i] = uint16(u>>16) | 0x40
@@ -34,8 +50,13 @@ func ToBF16(dst []uint16, src []float32) int {
 
 // FromF16 widens F16 numbers, exactly.
 func FromF16(dst []float32, src []uint16) int {
-	n := min(len(dst), len(src))
-	for i, h := range src[:n] {
+	n, i := min(len(dst), len(src)), 0
+	for step := piece(n); step > 0; step = piece(n - i) {
+		fromF16Vector(step, dst[i:], src[i:])
+		i += step
+	}
+	for ; i < n; i++ {
+		h := src[i]
 		sign, rest := uint32(h&0x8000)<<16, uint32(h&0x7FFF)
 		switch {
 		case rest > 0x7C00:
@@ -54,8 +75,13 @@ func FromF16(dst []float32, src []uint16) int {
 
 // ToF16 narrows numbers to F16.
 func ToF16(dst []uint16, src []float32) int {
-	n := min(len(dst), len(src))
-	for i, x := range src[:n] {
+	n, i := min(len(dst), len(src)), 0
+	for step := piece(n); step > 0; step = piece(n - i) {
+		toF16Vector(step, dst[i:], src[i:])
+		i += step
+	}
+	for ; i < n; i++ {
+		x := src[i]
 		u := math.Float32bits(x)
 		sign, rest := uint16(u>>16)&0x8000, u&0x7FFFFFFF
 		switch {

@@ -1,6 +1,9 @@
 package kernel
 
-import "math"
+import (
+	"math"
+	"math/bits"
+)
 
 // BlockLen is how many 8-bit codes share a scale. The last block may be shorter.
 // The codes are stored data, which docs/optim.md specifies.
@@ -28,12 +31,15 @@ const (
 )
 
 func gridOf(scale uint32) grid { return grid{scale &^ shiftMask, scale & shiftMask} }
+func (g grid) scale() uint32   { return g.base | g.shift }
 
 // fit returns the finest grid that covers the magnitudes from least to most.
 // If none does, it covers the largest ones.
 func (f FloatCode) fit(least, most uint32) grid {
 	codes := int32(0xFF &^ f)
-	for shift := uint32(leastShift); ; shift++ {
+	// A grid that is finer than this needs more codes than there are.
+	finest := bits.Len32(most-least) - bits.Len32(uint32(codes))
+	for shift := uint32(min(max(finest, leastShift), mostShift)); ; shift++ {
 		below, top := int32(least>>shift)-1, int32((most+1<<shift-1)>>shift)
 		if top-below <= codes || shift == mostShift {
 			return grid{uint32(max(below, top-codes, 0)) << shift, shift}
@@ -41,10 +47,36 @@ func (f FloatCode) fit(least, most uint32) grid {
 	}
 }
 
+// fitVector writes the grids of the whole blocks x to scales[0], scales[stride] and so on.
+// It takes several blocks at once, so that the processor overlaps their work.
+func (f FloatCode) fitVector(scales []uint32, stride int, x []float32) {
+	const batch = 4
+	var ranges [2 * batch]uint32 // the least and the largest magnitude of each block
+	for b := range len(x) / BlockLen {
+		i := b % batch
+		if i == 0 {
+			rest := x[b*BlockLen:]
+			rangesVector(min(len(rest), batch*BlockLen), ranges[:], rest)
+		}
+		scales[b*stride] = f.fit(ranges[2*i], ranges[2*i+1]).scale()
+	}
+}
+
+// vectorBlocks is vectorPart for whole blocks. It also checks the number of scales.
+func vectorBlocks(scales []uint32, perBlock, n int, others ...int) int {
+	if len(scales) != (n+BlockLen-1)/BlockLen*perBlock {
+		panic("kernel: the number of scales does not match the blocks")
+	}
+	return vectorPart(n, others...) / BlockLen * BlockLen
+}
+
 // Encode rounds x stochastically to codes, with one scale for each block. No
-// number but zero becomes zero. It leaves the rounded values in x.
+// number but zero becomes zero, and none up to 2^127 becomes infinite. It may overwrite x.
 func (f FloatCode) Encode(codes []byte, scales []uint32, x []float32, noise Noise) {
-	for b := range scales {
+	n := vectorBlocks(scales, 1, len(x), len(codes))
+	f.fitVector(scales, 1, x[:n])
+	encodeVector(n, codes, scales, x, uint32(f), uint32(noise))
+	for b := n / BlockLen; b < len(scales); b++ {
 		from, to := block(b, len(x))
 		scales[b] = f.encodeBlock(codes[from:to], x[from:to], noise.At(int64(from)))
 	}
@@ -52,9 +84,11 @@ func (f FloatCode) Encode(codes []byte, scales []uint32, x []float32, noise Nois
 
 // Decode is the reverse of Encode.
 func (f FloatCode) Decode(x []float32, codes []byte, scales []uint32) {
-	for b, scale := range scales {
+	n := vectorBlocks(scales, 1, len(x), len(codes))
+	decodeVector(n, x, codes, scales, uint32(f))
+	for b := n / BlockLen; b < len(scales); b++ {
 		from, to := block(b, len(x))
-		f.decodeBlock(x[from:to], codes[from:to], gridOf(scale))
+		f.decodeBlock(x[from:to], codes[from:to], gridOf(scales[b]))
 	}
 }
 
@@ -64,7 +98,13 @@ func (f FloatCode) Decode(x []float32, codes []byte, scales []uint32) {
 // the root of the second, because that ratio is the size of the step. The ratio has
 // a small range whatever the scale of the gradient, so a linear code serves.
 func EncodePair(mCodes, vCodes []byte, scales []uint32, m, v []float32, mNoise, vNoise Noise) {
-	for b := range len(scales) / 2 {
+	n := vectorBlocks(scales, 2, len(m), len(v), len(mCodes), len(vCodes))
+	if n > 0 {
+		Unsigned.fitVector(scales[1:], 2, v[:n])
+		encodeSecondVector(n, vCodes, scales, m, v, uint32(vNoise))
+		encodeRatiosVector(n, mCodes, scales, m, uint32(mNoise))
+	}
+	for b := n / BlockLen; b < len(scales)/2; b++ {
 		from, to := block(b, len(m))
 		scales[2*b+1] = Unsigned.encodeBlock(vCodes[from:to], v[from:to], vNoise.At(int64(from)))
 		scales[2*b] = encodeRatios(mCodes[from:to], m[from:to], v[from:to], mNoise.At(int64(from)))
@@ -73,7 +113,9 @@ func EncodePair(mCodes, vCodes []byte, scales []uint32, m, v []float32, mNoise, 
 
 // DecodePair is the reverse of EncodePair.
 func DecodePair(m, v []float32, mCodes, vCodes []byte, scales []uint32) {
-	for b := range len(scales) / 2 {
+	n := vectorBlocks(scales, 2, len(m), len(v), len(mCodes), len(vCodes))
+	decodePairVector(n, m, v, mCodes, vCodes, scales)
+	for b := n / BlockLen; b < len(scales)/2; b++ {
 		from, to := block(b, len(m))
 		Unsigned.decodeBlock(v[from:to], vCodes[from:to], gridOf(scales[2*b+1]))
 		decodeRatios(m[from:to], v[from:to], mCodes[from:to], math.Float32frombits(scales[2*b]))
@@ -84,6 +126,7 @@ func block(index, elements int) (from, to int) {
 	return index * BlockLen, min((index+1)*BlockLen, elements)
 }
 
+// encodeBlock leaves the rounded values in x.
 func (f FloatCode) encodeBlock(codes []byte, x []float32, noise Noise) (scale uint32) {
 	// Subtracting 1 makes zero the largest number, so that the minimum ignores it.
 	least, most := uint32(math.MaxUint32), uint32(0)
@@ -99,7 +142,7 @@ func (f FloatCode) encodeBlock(codes []byte, x []float32, noise Noise) (scale ui
 		}
 		codes[i], x[i] = byte(code), f.value(code, g)
 	}
-	return g.base | g.shift
+	return g.scale()
 }
 
 func (f FloatCode) decodeBlock(x []float32, codes []byte, g grid) {
@@ -133,8 +176,8 @@ func encodeRatios(codes []byte, m, v []float32, noise Noise) (scale uint32) {
 	most := math.Float32bits(leastRatio)
 	for i := range m {
 		var ratio float32
-		if v[i] != 0 {
-			ratio = clamp(m[i]*math.Float32frombits(inverseUnitBias-halfExponent(v[i])), mostRatio)
+		if math.Float32bits(v[i]) != 0 {
+			ratio = clamp(flush(m[i], leastFirst)*math.Float32frombits(inverseUnitBias-halfExponent(v[i])), mostRatio)
 		}
 		m[i], most = ratio, max(most, math.Float32bits(ratio)&^signBit)
 	}

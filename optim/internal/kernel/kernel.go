@@ -4,9 +4,26 @@
 // So none uses a fused multiply-add or an approximate instruction, and the Go
 // code converts each product to float32, which keeps the compiler from fusing it.
 //
-// The slices of one call have equal lengths, unless its comment says otherwise.
-// No function keeps them, and all are safe for concurrent use.
+// The assembly takes the whole vectors or blocks at the start of a slice, and
+// Go takes the rest. Assembly cannot be preempted, so pass megabytes at most.
+//
+// The slices of one call have equal lengths, unless its comment says otherwise,
+// or the call panics. They must not overlap. No function keeps them, and all are
+// safe for concurrent use.
 package kernel
 
+//go:generate go run -C ../../../internal/asmgen . ../../optim/internal/kernel
+
 // Name returns the instruction set in use: "avx512", "avx2", "neon" or "go".
-func Name() string { return "go" }
+func Name() string { return isaNames[isa] }
+
+// vectorPart returns how many of n elements the assembly takes. The assembly
+// checks no bounds, so vectorPart panics unless the other lengths are n too.
+func vectorPart(n int, others ...int) int {
+	for _, other := range others {
+		if other != n {
+			panic("kernel: the lengths of the slices do not match")
+		}
+	}
+	return vectorLen(n)
+}

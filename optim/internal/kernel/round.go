@@ -27,10 +27,13 @@ func (n Noise) bits(i int, count uint32) uint32 {
 const largestBF16 = 0x7F7F0000
 
 // RoundBF16 rounds each number up or down to BF16, so that it is right on
-// average. A finite number stays finite.
+// average. A finite number stays finite. A quiet NaN, which is the only kind that
+// arithmetic gives, stays a NaN.
 func RoundBF16(dst []uint16, src []float32, noise Noise) {
-	for i, x := range src {
-		u := math.Float32bits(x)
+	n := vectorPart(len(src), len(dst))
+	roundBF16Vector(n, dst, src, uint32(noise))
+	for i := n; i < len(src); i++ {
+		u := math.Float32bits(src[i])
 		if u&^signBit < largestBF16 {
 			u += noise.bits(i, 16)
 		}

@@ -2,7 +2,9 @@ package kernel
 
 // Add adds src to dst.
 func Add(dst, src []float32) {
-	for i := range dst {
+	n := vectorPart(len(dst), len(src))
+	addVector(n, dst, src)
+	for i := n; i < len(dst); i++ {
 		dst[i] += src[i]
 	}
 }
@@ -14,7 +16,9 @@ type Squares [16]float64
 
 // Add adds the square of x[i] to lane i%16.
 func (s *Squares) Add(x []float32) {
-	for i, e := range x {
+	n := vectorPart(len(x))
+	squaresVector(n, s, x)
+	for i, e := range x[n:] {
 		s[i%len(s)] += float64(float64(e) * float64(e))
 	}
 }

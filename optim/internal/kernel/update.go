@@ -49,13 +49,20 @@ func clamp(x, most float32) float32 {
 
 func sqrt(x float32) float32 { return float32(math.Sqrt(float64(x))) }
 
+// gradient counts a NaN as zero. An infinite weight makes one, with a sign that
+// depends on the processor, and clamp would pass that sign on to the moments.
 func (c *Coefficients) gradient(g, w, least, most float32) float32 {
-	return flush(clamp(float32(g*c.GradScale)+float32(w*c.L2), most), least)
+	if g = float32(g*c.GradScale) + float32(w*c.L2); g != g {
+		return 0
+	}
+	return flush(clamp(g, most), least)
 }
 
 // Adam is a step of Adam or AdamW, with the moments m and v.
 func Adam(c *Coefficients, w, m, v, grad []float32) {
-	for i := range w {
+	n := vectorPart(len(w), len(m), len(v), len(grad))
+	adamVector(n, c, w, m, v, grad)
+	for i := n; i < len(w); i++ {
 		g := c.gradient(grad[i], w[i], leastSquared, mostSquared)
 		first := flush(m[i], leastFirst)
 		m[i] = first + float32(c.Gain1*(g-first))
@@ -68,7 +75,9 @@ func Adam(c *Coefficients, w, m, v, grad []float32) {
 // Lion is a step of Lion, with the moment m. Beta1 and Gain1 give the direction
 // of the step, and Beta2 and Gain2 the new moment.
 func Lion(c *Coefficients, w, m, grad []float32) {
-	for i := range w {
+	n := vectorPart(len(w), len(m), len(grad))
+	lionVector(n, c, w, m, grad)
+	for i := n; i < len(w); i++ {
 		g, first := c.gradient(grad[i], w[i], leastFirst, mostMoment), flush(m[i], leastFirst)
 		sign := math.Float32bits(float32(c.Beta1*first)+float32(c.Gain1*g)) & signBit
 		m[i] = float32(c.Beta2*first) + float32(c.Gain2*g)
@@ -78,7 +87,9 @@ func Lion(c *Coefficients, w, m, grad []float32) {
 
 // Adagrad is a step of Adagrad, with the sum of squared gradients.
 func Adagrad(c *Coefficients, w, sum, grad []float32) {
-	for i := range w {
+	n := vectorPart(len(w), len(sum), len(grad))
+	adagradVector(n, c, w, sum, grad)
+	for i := n; i < len(w); i++ {
 		g := c.gradient(grad[i], w[i], leastSquared, mostSquared)
 		sum[i] = clamp(flush(sum[i], leastSecond)+float32(g*g), mostMoment)
 		w[i] -= float32(c.Rate * (g / (sqrt(sum[i]) + c.Eps)))
@@ -88,7 +99,9 @@ func Adagrad(c *Coefficients, w, sum, grad []float32) {
 // SGD is a step of gradient descent with the momentum buffer m, which keeps Beta1
 // of its value. The step is Beta2 times the new buffer plus Gain2 times the gradient.
 func SGD(c *Coefficients, w, m, grad []float32) {
-	for i := range w {
+	n := vectorPart(len(w), len(m), len(grad))
+	sgdVector(n, c, w, m, grad)
+	for i := n; i < len(w); i++ {
 		g := c.gradient(grad[i], w[i], leastFirst, mostMoment)
 		m[i] = clamp(float32(c.Beta1*flush(m[i], leastFirst))+g, mostMoment)
 		w[i] -= float32(c.Rate * (float32(c.Beta2*m[i]) + float32(c.Gain2*g)))

@@ -1,0 +1,132 @@
+package main
+
+import "math"
+
+// eachBlock runs body for each block, with a pointer to the block's words in a slice.
+func (f *function) eachBlock(slice string, words int, body func(pointer integer)) {
+	pointer := f.array(slice, word).pointer
+	f.repeat(f.length(), int(f.bitsOf("BlockLen")), func() {
+		body(pointer)
+		f.advance(pointer, 4*words)
+	})
+}
+
+// inBlock runs body for each vector of one block.
+func (f *function) inBlock(body func()) { f.each(f.number(int(f.bitsOf("BlockLen"))), body) }
+
+// The offsets of the two scales of a block of Adam's moments.
+const firstScale, secondScale = 0, 4
+
+type grid struct{ base, shift vector }
+
+func (f *function) grid(scales integer, offset int) grid {
+	scale := f.load(singleWord, scales, offset)
+	shift := f.do(and, scale, f.named("shiftMask"))
+	return grid{f.do(xor, scale, shift), shift}
+}
+
+func (f *function) positive(x vector) mask { return f.compare(greater, x, f.constant(0)) }
+
+func (f *function) halfExponent(v vector) vector {
+	return f.shift(shiftLeft, f.shift(shiftRight, v, 24), 23)
+}
+
+func ranges(f *function) {
+	x := f.array("x", word)
+	f.eachBlock("ranges", 2, func(ranges integer) {
+		least, most := f.do(move, f.constant(math.MaxUint32)), f.do(move, f.constant(0))
+		f.inBlock(func() {
+			magnitude := f.magnitude(f.get(x))
+			f.assign(minimum, least, f.do(sub, magnitude, f.constant(1)))
+			f.assign(maximum, most, magnitude)
+		})
+		f.store(singleWord, ranges, 0, f.do(add, f.reduce(minimum, least), f.constant(1)))
+		f.store(singleWord, ranges, 4, f.reduce(maximum, most))
+	})
+}
+
+// rounder returns a function that adds noise to magnitudes, so that cutting off
+// the bits below the grid rounds them. It raises small ones to the first code.
+func (f *function) rounder(g grid, noise func() vector) func(magnitude vector) vector {
+	least := f.do(add, g.base, f.do(shiftLeft, f.constant(1), g.shift))
+	spareBits := f.do(sub, f.constant(32), g.shift)
+	return func(magnitude vector) vector {
+		return f.do(add, f.do(maximum, magnitude, least), f.do(shiftRight, noise(), spareBits))
+	}
+}
+
+func encode(f *function) {
+	codes, xs, sign, noise := f.array("codes", unsigned8), f.array("x", word), f.scalar("sign"), f.noise()
+	f.eachBlock("scales", 1, func(scales integer) {
+		g := f.grid(scales, 0)
+		round := f.rounder(g, noise)
+		f.inBlock(func() {
+			x := f.get(xs)
+			magnitude := f.magnitude(x)
+			code := f.do(shiftRight, f.do(sub, round(magnitude), g.base), g.shift)
+			f.put(codes, f.doIf(f.positive(magnitude), move, f.orBits(code, f.shift(shiftRight, x, 24), sign)))
+		})
+	})
+}
+
+func decode(f *function) {
+	x, codes, sign := f.array("x", word), f.array("codes", unsigned8), f.scalar("sign")
+	f.eachBlock("scales", 1, func(scales integer) {
+		g := f.grid(scales, 0)
+		f.inBlock(func() {
+			code := f.get(codes)
+			negative := f.do(and, code, sign)
+			k := f.do(xor, code, negative)
+			magnitude := f.do(add, g.base, f.do(shiftLeft, k, g.shift))
+			f.put(x, f.doIf(f.positive(k), or, magnitude, f.shift(shiftLeft, negative, 24)))
+		})
+	})
+}
+
+// encodeSecond encodes v on the grids in scales. It leaves the ratios in m, and their steps in scales.
+func encodeSecond(f *function) {
+	codes, m, v, noise := f.array("codes", unsigned8), f.array("m", word), f.array("v", word), f.noise()
+	f.eachBlock("scales", 2, func(scales integer) {
+		g := f.grid(scales, secondScale)
+		round, most := f.rounder(g, noise), f.do(move, f.named("leastRatio"))
+		f.inBlock(func() {
+			second := f.magnitude(f.get(v))
+			nonzero, rounded := f.positive(second), round(second)
+			f.put(codes, f.doIf(nonzero, shiftRight, f.do(sub, rounded, g.base), g.shift))
+
+			first := f.get(m)
+			ratio := f.doIf(nonzero, and, first, f.constant(signBit-1))
+			ratio = f.doIf(f.reaches(ratio, "leastFirst"), move, ratio)
+			ratio = f.do(mulF, ratio, f.do(sub, f.named("inverseUnitBias"), f.halfExponent(rounded)))
+			ratio = f.do(minimum, ratio, f.named("mostRatio"))
+			f.assign(maximum, most, ratio)
+			f.put(m, f.withSign(ratio, first))
+		})
+		f.store(singleWord, scales, firstScale, f.do(divF, f.reduce(maximum, most), f.named("ratioCodes")))
+	})
+}
+
+func encodeRatios(f *function) {
+	codes, ratios, noise := f.array("codes", unsigned8), f.array("ratios", word), f.noise()
+	f.eachBlock("scales", 2, func(scales integer) {
+		toFixed := f.do(divF, f.constant(math.Float32bits(1<<16)), f.load(singleWord, scales, firstScale))
+		f.inBlock(func() {
+			fixed := f.do(toInt, f.do(mulF, f.get(ratios), toFixed))
+			f.put(codes, f.shift(shiftRight, f.do(add, fixed, f.shift(shiftRight, noise(), 16)), 16))
+		})
+	})
+}
+
+func decodePair(f *function) {
+	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.array("mCodes", signed8), f.array("vCodes", unsigned8)
+	f.eachBlock("scales", 2, func(scales integer) {
+		step, g := f.load(singleWord, scales, firstScale), f.grid(scales, secondScale)
+		f.inBlock(func() {
+			k := f.get(vCodes)
+			second := f.doIf(f.positive(k), add, g.base, f.do(shiftLeft, k, g.shift))
+			f.put(v, second)
+			unit := f.do(add, f.halfExponent(second), f.named("unitBias"))
+			f.put(m, f.do(mulF, f.do(mulF, f.do(toFloat, f.get(mCodes)), step), unit))
+		})
+	})
+}

@@ -1,0 +1,203 @@
+package main
+
+import (
+	"go/constant"
+	"go/types"
+	"math"
+	"slices"
+
+	"github.com/mmcloughlin/avo/gotypes"
+	"github.com/mmcloughlin/avo/operand"
+)
+
+// groupLen is how many elements one turn of a loop takes, in any instruction set.
+const groupLen = 16
+
+// Each backend has its own types behind these.
+type (
+	vector  any // lanes of 32 bits
+	mask    any // a truth value for each lane
+	integer any // a pointer or a count
+)
+
+// An operation works lane by lane. Those without a suffix take unsigned integers,
+// those with F take float32, and those with D take float64.
+type operation int
+
+const (
+	add operation = iota
+	sub
+	mul
+	and
+	or
+	xor
+	minimum
+	maximum
+	shiftLeft // by less than 32
+	shiftRight
+	addF
+	subF
+	mulF
+	divF
+	addD
+	mulD
+
+	// These have one operand.
+	move
+	sqrtF
+	toFloat // from int32
+	toInt   // to int32, toward zero
+
+	// These give a mask.
+	greater  // of int32
+	atLeastF // false for a NaN
+)
+
+// A format is how elements lie in memory. Loads widen them to a lane, and stores narrow them.
+type format int
+
+const (
+	word       format = iota // 32 bits as they are
+	unsigned8                // stores keep the low byte
+	signed8                  // loads only
+	topHalf                  // the upper 16 bits of a lane, which is BF16
+	float16                  // stores round to nearest even
+	asFloat64                // loads only: half as many float32, widened
+	singleWord               // loads fill all lanes, and stores write the first
+)
+
+var formatSize = map[format]int{word: 4, unsigned8: 1, signed8: 1, topHalf: 2, float16: 2}
+
+// A backend emits the instructions of one instruction set.
+type backend interface {
+	lanes() int
+	begin(name string, signature *gotypes.Signature)
+	end()
+
+	integerParam(param operand.Mem) integer
+	vectorParam(param operand.Mem) vector // a 32-bit parameter in all lanes
+	number(n int) integer
+	advance(pointer integer, bytes int)
+	// repeat runs body and takes step from count, for as long as count stays positive.
+	repeat(count integer, step int, body func())
+
+	// sequence has first + i*stride in lane i. It must not be assigned to.
+	sequence(first, stride uint32) vector
+	load(f format, pointer integer, offset int) vector
+	store(f format, pointer integer, offset int, x vector)
+	// prefetch is a hint, which never faults.
+	prefetch(pointer integer, offset int)
+
+	do(op operation, operands ...vector) vector
+	// doIf is like do, but gives zero in the lanes where m is false.
+	doIf(m mask, op operation, operands ...vector) vector
+	// assign replaces x with op of x and y, for the next turn of a loop to see.
+	assign(op operation, x, y vector)
+	shift(op operation, x vector, count int) vector
+	compare(op operation, x, y vector) mask
+	// orBits returns x | y&bits.
+	orBits(x, y, bits vector) vector
+	// reduce has the minimum or maximum of all lanes in its first lane.
+	reduce(op operation, x vector) vector
+}
+
+// A function is one loop on its way through one backend.
+type function struct {
+	backend
+	pkg       *types.Package
+	signature *gotypes.Signature
+
+	part    int      // which vector of the group the loop's body is at
+	touched []*array // the arrays that the body has used
+}
+
+// An array is a slice parameter, which the loops walk through once.
+type array struct {
+	pointer integer
+	format  format
+	ahead   int // how many bytes ahead to prefetch, if any
+}
+
+func (f *function) param(name string) gotypes.Component { return f.signature.Params().Lookup(name) }
+
+func (f *function) length() integer { return f.integerParam(must(f.param("n").Resolve()).Addr) }
+
+func (f *function) pointer(name string) integer {
+	return f.integerParam(must(f.param(name).Resolve()).Addr)
+}
+
+func (f *function) scalar(name string) vector {
+	return f.vectorParam(must(f.param(name).Resolve()).Addr)
+}
+
+func (f *function) array(name string, format format) *array {
+	return &array{pointer: f.integerParam(must(f.param(name).Base().Resolve()).Addr), format: format}
+}
+
+// streamed is array for a slice that is seldom in the cache. The distance reaches
+// past a short slice into the memory that the next call will probably get.
+func (f *function) streamed(name string, format format) *array {
+	a := f.array(name, format)
+	a.ahead = 2048
+	return a
+}
+
+// fields returns the named 32-bit fields of the struct that a parameter points to.
+func (f *function) fields(param string, names ...string) map[string]vector {
+	pointer, fields := f.pointer(param), map[string]vector{}
+	for _, name := range names {
+		offset := must(f.param(param).Dereference(nil).Field(name).Resolve()).Addr.Disp
+		fields[name] = f.load(singleWord, pointer, offset)
+	}
+	return fields
+}
+
+// bitsOf returns a constant of the package, as a float32 or a uint32.
+func (f *function) bitsOf(name string) uint32 {
+	c := f.pkg.Scope().Lookup(name).(*types.Const)
+	if c.Type() == types.Typ[types.UntypedFloat] {
+		x, _ := constant.Float32Val(c.Val())
+		return math.Float32bits(x)
+	}
+	n, _ := constant.Uint64Val(c.Val())
+	return uint32(n)
+}
+
+func (f *function) named(name string) vector    { return f.constant(f.bitsOf(name)) }
+func (f *function) constant(bits uint32) vector { return f.sequence(bits, 0) }
+
+// get and put reach the elements that the body of each is at.
+func (f *function) get(a *array) vector    { return f.load(a.format, a.pointer, f.offset(a)) }
+func (f *function) put(a *array, x vector) { f.store(a.format, a.pointer, f.offset(a), x) }
+
+func (f *function) offset(a *array) int {
+	if !slices.Contains(f.touched, a) {
+		f.touched = append(f.touched, a)
+	}
+	return f.part * f.lanes() * formatSize[a.format]
+}
+
+// each runs body for each vector of count elements, a positive multiple of groupLen.
+func (f *function) each(count integer, body func()) {
+	f.repeat(count, groupLen, func() {
+		f.touched = nil
+		for f.part = range groupLen / f.lanes() {
+			body()
+		}
+		for _, a := range f.touched {
+			if a.ahead != 0 {
+				f.prefetch(a.pointer, a.ahead)
+			}
+			f.advance(a.pointer, groupLen*formatSize[a.format])
+		}
+	})
+}
+
+const signBit = 1 << 31
+
+func (f *function) magnitude(x vector) vector { return f.do(and, x, f.constant(signBit-1)) }
+
+// withSign gives a magnitude the sign of x.
+func (f *function) withSign(magnitude, x vector) vector {
+	return f.orBits(magnitude, x, f.constant(signBit))
+}
