@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -32,6 +33,8 @@ type CompareOptions struct {
 	Rows []string
 	// Progress is as in [Options].
 	Progress func(step string, done float64)
+	// Python is a program with PyTorch, the peer of the row optim-arithmetic. "" skips that peer.
+	Python string
 }
 
 // Compare runs the engine and its peers in alternating rounds on the same file.
@@ -55,6 +58,11 @@ func compare(ctx context.Context, opts CompareOptions, rows []row, minSample tim
 	if err := checkCount("--rounds", rounds, maxRounds); err != nil {
 		return nil, err
 	}
+	if opts.Python != "" {
+		if _, err := exec.LookPath(opts.Python); err != nil {
+			return nil, fmt.Errorf("--python: %w", err)
+		}
+	}
 	dir, err := openFolder(opts.Folder)
 	if err != nil {
 		return nil, err
@@ -69,7 +77,7 @@ func compare(ctx context.Context, opts CompareOptions, rows []row, minSample tim
 
 	c := &Comparison{Rounds: rounds}
 	for i, row := range rows {
-		r := &rig{ctx: ctx, dir: dir, size: n, minSample: minSample, setup: &c.Setup}
+		r := &rig{ctx: ctx, dir: dir, size: n, minSample: minSample, setup: &c.Setup, python: opts.Python}
 		result, err := runRow(r, row, rounds, func(done float64) {
 			if opts.Progress != nil {
 				opts.Progress(row.name, (float64(i)+done)/float64(len(rows)))
@@ -82,7 +90,7 @@ func compare(ctx context.Context, opts CompareOptions, rows []row, minSample tim
 			}
 			return c, fmt.Errorf("row %s: %w", row.name, err)
 		}
-		c.Rows = append(c.Rows, result)
+		c.Rows, c.OptimKernel = append(c.Rows, result), cmp.Or(r.optimKernel, c.OptimKernel)
 		debug.FreeOSMemory() // this row's slices make room for the next one's
 	}
 	return c, nil

@@ -11,6 +11,8 @@ type Comparison struct {
 	Setup
 	Rounds int         `json:"rounds"`
 	Rows   []RowResult `json:"rows"`
+	// OptimKernel is the instruction set of package optim's arithmetic, if a row used that.
+	OptimKernel string `json:"optim_kernel,omitempty"`
 }
 
 // A RowResult is the outcome of one piece of work.
@@ -46,6 +48,11 @@ func (c *Comparison) String() string {
 	var b strings.Builder
 	if c.Backend != "" { // no row got as far as an engine otherwise
 		describeSetups(&b, []Setup{c.Setup})
+	}
+	if c.OptimKernel != "" {
+		fmt.Fprintf(&b, "optim    %s kernel\n", c.OptimKernel)
+	}
+	if b.Len() > 0 {
 		b.WriteString("\n")
 	}
 	lines := [][]string{{"row", "metric", "ours", "peer", "theirs", "ratio", "spread", "target", ""}}

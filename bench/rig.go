@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -19,7 +21,10 @@ type rig struct {
 	size      int64
 	minSample time.Duration
 	setup     *Setup // the first fixture fills it in
+	python    string // "" if there is none
 	cleanups  []func() error
+
+	optimKernel string // set by the rows that depend on it
 }
 
 func (r *rig) cleanup(f func() error) { r.cleanups = append(r.cleanups, f) }
@@ -86,6 +91,30 @@ func newFixture(r *rig) (fixture, error) {
 		hostWindow{buffer, f.pinned}.describe(r.setup)
 	}
 	return f, nil
+}
+
+// requireDirect is for rows that have no fixture. It skips them where I/O is
+// buffered, and fills in the setup as a fixture would.
+func (r *rig) requireDirect() error {
+	trial := &rig{ctx: r.ctx, dir: r.dir, size: mib, setup: r.setup}
+	f, err := newFixture(trial)
+	if err == nil && !f.file.Mode().Direct {
+		err = errBuffered
+	}
+	r.setup.Size = r.size
+	return cmp.Or(trial.close(), err)
+}
+
+// peakResident times do, and counts the most MiB that the process had resident meanwhile.
+func peakResident(do func() error) (s sample, _ error) {
+	debug.FreeOSMemory()
+	peak, err := watchPeakMemory()
+	if err != nil {
+		return s, skip("the peak of resident memory cannot be measured: " + err.Error())
+	}
+	err = s.time(do)
+	s.count = float64(peak()) / mib
+	return s, err
 }
 
 // through returns the same file and buffer under a new engine.

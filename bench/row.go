@@ -16,6 +16,7 @@ var groups = []group{
 	{"catalog", catalogRows},
 	{"files", fileRows},
 	{"pipeline", pipelineRows},
+	{"optim", optimRows},
 	{"striped", stripedRows},
 	{"hook", hookRows},
 }

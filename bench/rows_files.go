@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -192,15 +191,12 @@ func importExportRow(r *rig) ([]side, error) {
 		return errors.Join(err, closeDropping(store))
 	}
 	ours := side{name: "import and export", run: func() (sample, error) {
-		debug.FreeOSMemory()
-		peak, err := watchPeakMemory()
+		s, err := peakResident(roundTrip)
 		if err != nil {
-			return sample{}, skip("the peak of resident memory cannot be measured: " + err.Error())
+			return s, err
 		}
-		s := sample{bytes: 2 * times * r.size}
-		err = s.time(roundTrip)
-		s.count = float64(peak()) / mib
-		return s, errors.Join(err, os.Remove(storePath))
+		s.bytes = 2 * times * r.size
+		return s, os.Remove(storePath)
 	}}
 	return []side{ours.want(counted("resident", "MiB").atMost(256), speed.shown())}, nil
 }

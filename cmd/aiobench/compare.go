@@ -27,6 +27,7 @@ and the target. Peers that need fio are skipped where it is not installed.
 Groups and their rows:` + describeRows(),
 		Example: `  aiobench compare --folder /mnt/nvme
   aiobench compare --rows read,overwrite --rounds 15
+  aiobench compare --rows optim --python venv/bin/python
   aiobench compare --rows adjacent-read --cpuprofile cpu.pprof`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -50,6 +51,7 @@ Groups and their rows:` + describeRows(),
 	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file, a multiple of 1M (default 1G)")
 	cli.CountVar(flags, &opts.Rounds, "rounds", "samples of each side (default 7)")
 	flags.StringSliceVar(&opts.Rows, "rows", nil, "`names` of the rows or groups to run, with commas between (default: all)")
+	flags.StringVar(&opts.Python, "python", "", "a Python `program` with PyTorch, the peer of optim-arithmetic (default: skip that peer)")
 	flags.BoolVar(&asJSON, "json", false, "print the comparison as JSON")
 	flags.StringVar(&profile, "cpuprofile", "", "write a CPU profile to this `file`, which must not exist yet")
 	complete(cmd, "rows", completeRows)

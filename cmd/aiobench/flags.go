@@ -104,7 +104,7 @@ func strayArgument(cmd *cobra.Command, arg string, first bool) error {
 // refuseEmptyNames keeps an unset shell variable from standing for a default, such as the current folder.
 func refuseEmptyNames(cmd *cobra.Command, _ []string) (err error) {
 	cmd.Flags().Visit(func(f *pflag.Flag) {
-		if kind, _ := pflag.UnquoteUsage(f); f.Value.String() == "" && slices.Contains([]string{"file", "folder", "device"}, kind) {
+		if kind, _ := pflag.UnquoteUsage(f); f.Value.String() == "" && slices.Contains([]string{"file", "folder", "device", "program"}, kind) {
 			err = fmt.Errorf("--%s needs the name of a %s", f.Name, kind)
 		}
 	})
