@@ -28,7 +28,7 @@ func (f *function) grid(scales integer, offset int) grid {
 func (f *function) positive(x vector) mask { return f.compare(greater, x, f.constant(0)) }
 
 func (f *function) halfExponent(v vector) vector {
-	return f.shift(shiftLeft, f.shift(shiftRight, v, 24), 23)
+	return f.do(and, f.shift(shiftRight, v, 1), f.constant(0xFF<<23))
 }
 
 func ranges(f *function) {
@@ -95,8 +95,7 @@ func encodeSecond(f *function) {
 			f.put(codes, f.doIf(nonzero, shiftRight, f.do(sub, rounded, g.base), g.shift))
 
 			first := f.get(m)
-			ratio := f.doIf(nonzero, and, first, f.constant(signBit-1))
-			ratio = f.doIf(f.reaches(ratio, "leastFirst"), move, ratio)
+			ratio := f.flush(f.doIf(nonzero, and, first, f.constant(signBit-1)), "leastFirst")
 			ratio = f.do(mulF, ratio, f.do(sub, f.named("inverseUnitBias"), f.halfExponent(rounded)))
 			ratio = f.do(minimum, ratio, f.named("mostRatio"))
 			f.assign(maximum, most, ratio)

@@ -18,13 +18,12 @@ var kernelLoops = []loop{
 	{"decodePair", "m, v []float32, mCodes, vCodes []byte, scales []uint32", decodePair},
 }
 
-// reaches tells where a magnitude is at least the named constant.
-func (f *function) reaches(magnitude vector, least string) mask {
-	return f.compare(greater, magnitude, f.constant(f.bitsOf(least)-1))
-}
-
 func (f *function) flush(x vector, least string) vector {
-	return f.doIf(f.reaches(f.magnitude(x), least), move, x)
+	bits := f.bitsOf(least)
+	if bits&(bits-1) != 0 {
+		panic(least + " has more than one bit")
+	}
+	return f.doIf(f.compare(shareBits, x, f.constant(signBit-bits)), move, x)
 }
 
 func (f *function) clamp(x vector, most string) vector {
@@ -117,10 +116,14 @@ func squares(f *function) {
 // noise returns a function that gives 32 random bits for each next vector of elements.
 func (f *function) noise() func() vector {
 	stride := f.bitsOf("noiseStride")
-	state := f.do(add, f.scalar("noise"), f.sequence(0, stride))
+	step := stride * uint32(f.lanes())
+	// It starts one vector early. From h to h+step, h(2h+1) grows by 4*step*h + step(2*step+1).
+	h := f.do(add, f.scalar("noise"), f.sequence(-step, stride))
+	bits := f.do(mul, h, f.do(add, f.do(add, h, h), f.constant(1)))
+	growth := f.do(add, f.do(mul, h, f.constant(4*step)), f.constant(step*(2*step+1)))
 	return func() vector {
-		bits := f.do(mul, f.do(xor, state, f.shift(shiftRight, state, 15)), f.named("noiseFactor"))
-		f.assign(add, state, f.constant(stride*uint32(f.lanes())))
+		f.assign(add, bits, growth)
+		f.assign(add, growth, f.constant(4*step*step))
 		return bits
 	}
 }

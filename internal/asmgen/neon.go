@@ -68,6 +68,7 @@ var neonOperations = map[operation]neonForm{
 	toFloat:   {0x4E21D800, "scvtf" + words2},
 	toInt:     {0x4EA1B800, "fcvtzs" + words2},
 	greater:   {0x4EA03400, "cmgt" + words3},
+	shareBits: {0x4EA08C00, "cmtst" + words3},
 	atLeastF:  {0x6E20E400, "fcmge" + words3},
 }
 

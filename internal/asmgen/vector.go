@@ -49,8 +49,9 @@ const (
 	toInt   // to int32, toward zero
 
 	// These give a mask.
-	greater  // of int32
-	atLeastF // false for a NaN
+	greater   // of int32
+	shareBits // x&y != 0, where y lacks the sign bit
+	atLeastF  // false for a NaN
 )
 
 // A format is how elements lie in memory. Loads widen them to a lane, and stores narrow them.
@@ -109,6 +110,7 @@ type function struct {
 
 	part    int      // which vector of the group the loop's body is at
 	touched []*array // the arrays that the body has used
+	stores  []func() // those that the body has asked for
 }
 
 // An array is a slice parameter, which the loops walk through once.
@@ -166,9 +168,14 @@ func (f *function) bitsOf(name string) uint32 {
 func (f *function) named(name string) vector    { return f.constant(f.bitsOf(name)) }
 func (f *function) constant(bits uint32) vector { return f.sequence(bits, 0) }
 
-// get and put reach the elements that the body of each is at.
-func (f *function) get(a *array) vector    { return f.load(a.format, a.pointer, f.offset(a)) }
-func (f *function) put(a *array, x vector) { f.store(a.format, a.pointer, f.offset(a), x) }
+// get loads the elements that the body of each is at.
+func (f *function) get(a *array) vector { return f.load(a.format, a.pointer, f.offset(a)) }
+
+// put stores at the end of the body. A load would wait for an earlier store whose
+// address differs by a multiple of 4096, as those of equal slices often do.
+func (f *function) put(a *array, x vector) {
+	f.stores = append(f.stores, func() { f.store(a.format, a.pointer, f.offset(a), x) })
+}
 
 func (f *function) offset(a *array) int {
 	if !slices.Contains(f.touched, a) {
@@ -182,7 +189,11 @@ func (f *function) each(count integer, body func()) {
 	f.repeat(count, groupLen, func() {
 		f.touched = nil
 		for f.part = range groupLen / f.lanes() {
+			f.stores = nil
 			body()
+			for _, store := range f.stores {
+				store()
+			}
 		}
 		for _, a := range f.touched {
 			if a.ahead != 0 {

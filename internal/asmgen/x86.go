@@ -37,6 +37,10 @@ func (f *x86File) text() ([]byte, error) {
 	}
 	// When 16 registers are too few, avo goes on to those that only AVX-512 has.
 	for _, fn := range file.Functions() {
+		fn.Nodes = slices.DeleteFunc(fn.Nodes, func(n ir.Node) bool {
+			in, ok := n.(*ir.Instruction)
+			return ok && in.Opcode == "VMOVAPS" && in.Operands[0].Asm() == in.Operands[1].Asm()
+		})
 		for _, id := range fn.Allocation {
 			if strings.HasSuffix(fn.Name, "AVX2") && id.Kind() == reg.KindVector && id.Index() >= 16 {
 				return nil, fmt.Errorf("%s needs too many registers", fn.Name)
@@ -239,7 +243,12 @@ func (b *x86) shift(op operation, x vector, count int) vector {
 
 func (b *x86) compare(op operation, x, y vector) mask {
 	opcode, operands := "VPCMPGTD", b.sources(x, y)
-	if op == atLeastF {
+	switch {
+	case op == shareBits && !b.avx512:
+		return b.compare(greater, b.do(and, x, y), b.sequence(0, 0))
+	case op == shareBits:
+		opcode = "VPTESTMD"
+	case op == atLeastF:
 		const greaterOrEqual = operand.U8(0x1D)
 		opcode, operands = "VCMPPS", slices.Insert(operands, 0, operand.Op(greaterOrEqual))
 	}
@@ -256,7 +265,8 @@ func (b *x86) orBits(x, y, bits vector) vector {
 		return b.do(or, x, b.do(and, y, bits))
 	}
 	const truthTable = operand.U8(0xF0 | 0xCC&0xAA)
-	result := b.register(b.do(move, x))
+	result := b.avo.ZMM()
+	b.avo.VMOVAPS(b.register(x), result)
 	b.avo.VPTERNLOGD(truthTable, b.register(bits), b.register(y), result)
 	return result
 }

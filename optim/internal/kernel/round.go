@@ -5,14 +5,12 @@ import "math"
 // Noise gives the random bits for stochastic rounding, from one element on.
 //
 // The bits of an element are a permutation of the Noise. So if each step starts
-// from a new random Noise, they are uniform and independent from step to step,
-// however cheap the mixing between elements is.
+// from a new random Noise, they are uniform and independent from step to step.
+// The permutation is a quadratic. That makes the difference between two elements
+// random too, and a loop gets the next value with two additions.
 type Noise uint32
 
-const (
-	noiseStride = 0x9E3779B9 // 2^32 divided by the golden ratio
-	noiseFactor = 0x2C1B3C6D // odd, so that multiplying loses nothing
-)
+const noiseStride = 0x9E3779B9 // 2^32 divided by the golden ratio
 
 // At returns the Noise of the element that lies i further on.
 func (n Noise) At(i int64) Noise { return n + Noise(i)*noiseStride }
@@ -20,7 +18,7 @@ func (n Noise) At(i int64) Noise { return n + Noise(i)*noiseStride }
 // bits returns count random bits for element i. They are the top ones, which are mixed best.
 func (n Noise) bits(i int, count uint32) uint32 {
 	h := uint32(n.At(int64(i)))
-	return (h ^ h>>15) * noiseFactor >> (32 - count)
+	return h * (2*h + 1) >> (32 - count)
 }
 
 // largestBF16 is the bits of the largest finite BF16 number, as a float32.

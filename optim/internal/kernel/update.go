@@ -17,10 +17,11 @@ type Coefficients struct {
 
 // Arithmetic on denormal numbers is many times slower, and Go does not allow
 // the processor's mode that avoids them. So values below these limits count as
-// zero. The limits leave room for the products that follow.
+// zero. The limits leave room for the products that follow. The exponent fields
+// of the moments' limits are powers of two, so one test of bits compares with them.
 const (
-	leastFirst   = 0x1p-90  // first moments, and gradients that are never squared
-	leastSecond  = 0x1p-112 // second moments
+	leastFirst   = 0x1p-95  // first moments, and gradients that are never squared
+	leastSecond  = 0x1p-111 // second moments
 	leastSquared = 0x1p-50  // gradients that are squared
 )
 

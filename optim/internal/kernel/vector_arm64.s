@@ -14,9 +14,9 @@ TEXT ·adamNEON(SB), NOSPLIT, $0-112
 	WORD $0x4e040de2 // dup v2.4s, w15
 	MOVW $0x80000000, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x077fffff, R15
+	MOVW $0x78000000, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
-	MOVW $0x127fffff, R15
+	MOVW $0x70000000, R15
 	WORD $0x4e040de5 // dup v5.4s, w15
 	MOVD c+8(FP), R0
 	WORD $0xbd400806 // ldr s6, [x0, #8]
@@ -56,29 +56,27 @@ loop6:
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
 	WORD $0x3dc00051 // ldr q17, [x2, #0]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x4ea43652 // cmgt v18.4s, v18.4s, v4.4s
+	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
 	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
 	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
 	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
 	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
 	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x3d800051 // str q17, [x2, #0]
-	WORD $0x6ea1fa31 // fsqrt v17.4s, v17.4s
-	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
-	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
-	WORD $0x3dc00032 // ldr q18, [x1, #0]
-	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
-	WORD $0x4ea53673 // cmgt v19.4s, v19.4s, v5.4s
-	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
-	WORD $0x4eb2d610 // fsub v16.4s, v16.4s, v18.4s
+	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
+	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
+	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
+	WORD $0x3dc00033 // ldr q19, [x1, #0]
+	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
+	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
+	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d650 // fadd v16.4s, v18.4s, v16.4s
-	WORD $0x3d800030 // str q16, [x1, #0]
+	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e31fe10 // fdiv v16.4s, v16.4s, v17.4s
-	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
-	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
+	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
+	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
+	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
+	WORD $0x3d800051 // str q17, [x2, #0]
+	WORD $0x3d800030 // str q16, [x1, #0]
 	WORD $0x3d80008f // str q15, [x4, #0]
 	WORD $0x3dc0048f // ldr q15, [x4, #16]
 	WORD $0x3dc004b0 // ldr q16, [x5, #16]
@@ -92,29 +90,27 @@ loop6:
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
 	WORD $0x3dc00451 // ldr q17, [x2, #16]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x4ea43652 // cmgt v18.4s, v18.4s, v4.4s
+	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
 	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
 	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
 	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
 	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
 	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x3d800451 // str q17, [x2, #16]
-	WORD $0x6ea1fa31 // fsqrt v17.4s, v17.4s
-	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
-	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
-	WORD $0x3dc00432 // ldr q18, [x1, #16]
-	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
-	WORD $0x4ea53673 // cmgt v19.4s, v19.4s, v5.4s
-	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
-	WORD $0x4eb2d610 // fsub v16.4s, v16.4s, v18.4s
+	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
+	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
+	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
+	WORD $0x3dc00433 // ldr q19, [x1, #16]
+	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
+	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
+	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d650 // fadd v16.4s, v18.4s, v16.4s
-	WORD $0x3d800430 // str q16, [x1, #16]
+	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e31fe10 // fdiv v16.4s, v16.4s, v17.4s
-	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
-	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
+	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
+	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
+	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
+	WORD $0x3d800451 // str q17, [x2, #16]
+	WORD $0x3d800430 // str q16, [x1, #16]
 	WORD $0x3d80048f // str q15, [x4, #16]
 	WORD $0x3dc0088f // ldr q15, [x4, #32]
 	WORD $0x3dc008b0 // ldr q16, [x5, #32]
@@ -128,29 +124,27 @@ loop6:
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
 	WORD $0x3dc00851 // ldr q17, [x2, #32]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x4ea43652 // cmgt v18.4s, v18.4s, v4.4s
+	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
 	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
 	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
 	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
 	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
 	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x3d800851 // str q17, [x2, #32]
-	WORD $0x6ea1fa31 // fsqrt v17.4s, v17.4s
-	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
-	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
-	WORD $0x3dc00832 // ldr q18, [x1, #32]
-	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
-	WORD $0x4ea53673 // cmgt v19.4s, v19.4s, v5.4s
-	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
-	WORD $0x4eb2d610 // fsub v16.4s, v16.4s, v18.4s
+	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
+	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
+	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
+	WORD $0x3dc00833 // ldr q19, [x1, #32]
+	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
+	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
+	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d650 // fadd v16.4s, v18.4s, v16.4s
-	WORD $0x3d800830 // str q16, [x1, #32]
+	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e31fe10 // fdiv v16.4s, v16.4s, v17.4s
-	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
-	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
+	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
+	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
+	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
+	WORD $0x3d800851 // str q17, [x2, #32]
+	WORD $0x3d800830 // str q16, [x1, #32]
 	WORD $0x3d80088f // str q15, [x4, #32]
 	WORD $0x3dc00c8f // ldr q15, [x4, #48]
 	WORD $0x3dc00cb0 // ldr q16, [x5, #48]
@@ -164,29 +158,27 @@ loop6:
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
 	WORD $0x3dc00c51 // ldr q17, [x2, #48]
-	WORD $0x4e201e32 // and v18.16b, v17.16b, v0.16b
-	WORD $0x4ea43652 // cmgt v18.4s, v18.4s, v4.4s
+	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
 	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
 	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
 	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
 	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
 	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x3d800c51 // str q17, [x2, #48]
-	WORD $0x6ea1fa31 // fsqrt v17.4s, v17.4s
-	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
-	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
-	WORD $0x3dc00c32 // ldr q18, [x1, #48]
-	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
-	WORD $0x4ea53673 // cmgt v19.4s, v19.4s, v5.4s
-	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
-	WORD $0x4eb2d610 // fsub v16.4s, v16.4s, v18.4s
+	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
+	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
+	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
+	WORD $0x3dc00c33 // ldr q19, [x1, #48]
+	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
+	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
+	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d650 // fadd v16.4s, v18.4s, v16.4s
-	WORD $0x3d800c30 // str q16, [x1, #48]
+	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e31fe10 // fdiv v16.4s, v16.4s, v17.4s
-	WORD $0x6e30dcf0 // fmul v16.4s, v7.4s, v16.4s
-	WORD $0x4eb0d5ef // fsub v15.4s, v15.4s, v16.4s
+	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
+	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
+	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
+	WORD $0x3d800c51 // str q17, [x2, #48]
+	WORD $0x3d800c30 // str q16, [x1, #48]
 	WORD $0x3d800c8f // str q15, [x4, #48]
 	ADD $64, R4
 	ADD $64, R5
@@ -200,13 +192,13 @@ loop6:
 TEXT ·lionNEON(SB), NOSPLIT, $0-88
 	MOVW $0x7fffffff, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x12800000, R15
+	MOVW $0x10000000, R15
 	WORD $0x4e040de1 // dup v1.4s, w15
 	MOVW $0x7e800000, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
 	MOVW $0x80000000, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x127fffff, R15
+	MOVW $0x70000000, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
 	MOVD c+8(FP), R0
 	WORD $0xbd400805 // ldr s5, [x0, #8]
@@ -243,8 +235,7 @@ loop5:
 	WORD $0x4eae1dee // orr v14.16b, v15.16b, v14.16b
 	WORD $0x4e2e1e0e // and v14.16b, v16.16b, v14.16b
 	WORD $0x3dc0002f // ldr q15, [x1, #0]
-	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
-	WORD $0x4ea43610 // cmgt v16.4s, v16.4s, v4.4s
+	WORD $0x4ea48df0 // cmtst v16.4s, v15.4s, v4.4s
 	WORD $0x4e2f1e0f // and v15.16b, v16.16b, v15.16b
 	WORD $0x6e2fdcf0 // fmul v16.4s, v7.4s, v15.4s
 	WORD $0x6e2edd11 // fmul v17.4s, v8.4s, v14.4s
@@ -253,10 +244,10 @@ loop5:
 	WORD $0x6e2fdd2f // fmul v15.4s, v9.4s, v15.4s
 	WORD $0x6e2edd4e // fmul v14.4s, v10.4s, v14.4s
 	WORD $0x4e2ed5ee // fadd v14.4s, v15.4s, v14.4s
-	WORD $0x3d80002e // str q14, [x1, #0]
 	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
-	WORD $0x6e301cce // eor v14.16b, v6.16b, v16.16b
-	WORD $0x4eaed5ad // fsub v13.4s, v13.4s, v14.4s
+	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	WORD $0x3d80002e // str q14, [x1, #0]
 	WORD $0x3d80006d // str q13, [x3, #0]
 	WORD $0x3dc0046d // ldr q13, [x3, #16]
 	WORD $0x3dc0048e // ldr q14, [x4, #16]
@@ -270,8 +261,7 @@ loop5:
 	WORD $0x4eae1dee // orr v14.16b, v15.16b, v14.16b
 	WORD $0x4e2e1e0e // and v14.16b, v16.16b, v14.16b
 	WORD $0x3dc0042f // ldr q15, [x1, #16]
-	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
-	WORD $0x4ea43610 // cmgt v16.4s, v16.4s, v4.4s
+	WORD $0x4ea48df0 // cmtst v16.4s, v15.4s, v4.4s
 	WORD $0x4e2f1e0f // and v15.16b, v16.16b, v15.16b
 	WORD $0x6e2fdcf0 // fmul v16.4s, v7.4s, v15.4s
 	WORD $0x6e2edd11 // fmul v17.4s, v8.4s, v14.4s
@@ -280,10 +270,10 @@ loop5:
 	WORD $0x6e2fdd2f // fmul v15.4s, v9.4s, v15.4s
 	WORD $0x6e2edd4e // fmul v14.4s, v10.4s, v14.4s
 	WORD $0x4e2ed5ee // fadd v14.4s, v15.4s, v14.4s
-	WORD $0x3d80042e // str q14, [x1, #16]
 	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
-	WORD $0x6e301cce // eor v14.16b, v6.16b, v16.16b
-	WORD $0x4eaed5ad // fsub v13.4s, v13.4s, v14.4s
+	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	WORD $0x3d80042e // str q14, [x1, #16]
 	WORD $0x3d80046d // str q13, [x3, #16]
 	WORD $0x3dc0086d // ldr q13, [x3, #32]
 	WORD $0x3dc0088e // ldr q14, [x4, #32]
@@ -297,8 +287,7 @@ loop5:
 	WORD $0x4eae1dee // orr v14.16b, v15.16b, v14.16b
 	WORD $0x4e2e1e0e // and v14.16b, v16.16b, v14.16b
 	WORD $0x3dc0082f // ldr q15, [x1, #32]
-	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
-	WORD $0x4ea43610 // cmgt v16.4s, v16.4s, v4.4s
+	WORD $0x4ea48df0 // cmtst v16.4s, v15.4s, v4.4s
 	WORD $0x4e2f1e0f // and v15.16b, v16.16b, v15.16b
 	WORD $0x6e2fdcf0 // fmul v16.4s, v7.4s, v15.4s
 	WORD $0x6e2edd11 // fmul v17.4s, v8.4s, v14.4s
@@ -307,10 +296,10 @@ loop5:
 	WORD $0x6e2fdd2f // fmul v15.4s, v9.4s, v15.4s
 	WORD $0x6e2edd4e // fmul v14.4s, v10.4s, v14.4s
 	WORD $0x4e2ed5ee // fadd v14.4s, v15.4s, v14.4s
-	WORD $0x3d80082e // str q14, [x1, #32]
 	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
-	WORD $0x6e301cce // eor v14.16b, v6.16b, v16.16b
-	WORD $0x4eaed5ad // fsub v13.4s, v13.4s, v14.4s
+	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	WORD $0x3d80082e // str q14, [x1, #32]
 	WORD $0x3d80086d // str q13, [x3, #32]
 	WORD $0x3dc00c6d // ldr q13, [x3, #48]
 	WORD $0x3dc00c8e // ldr q14, [x4, #48]
@@ -324,8 +313,7 @@ loop5:
 	WORD $0x4eae1dee // orr v14.16b, v15.16b, v14.16b
 	WORD $0x4e2e1e0e // and v14.16b, v16.16b, v14.16b
 	WORD $0x3dc00c2f // ldr q15, [x1, #48]
-	WORD $0x4e201df0 // and v16.16b, v15.16b, v0.16b
-	WORD $0x4ea43610 // cmgt v16.4s, v16.4s, v4.4s
+	WORD $0x4ea48df0 // cmtst v16.4s, v15.4s, v4.4s
 	WORD $0x4e2f1e0f // and v15.16b, v16.16b, v15.16b
 	WORD $0x6e2fdcf0 // fmul v16.4s, v7.4s, v15.4s
 	WORD $0x6e2edd11 // fmul v17.4s, v8.4s, v14.4s
@@ -334,10 +322,10 @@ loop5:
 	WORD $0x6e2fdd2f // fmul v15.4s, v9.4s, v15.4s
 	WORD $0x6e2edd4e // fmul v14.4s, v10.4s, v14.4s
 	WORD $0x4e2ed5ee // fadd v14.4s, v15.4s, v14.4s
-	WORD $0x3d800c2e // str q14, [x1, #48]
 	WORD $0x6e25ddad // fmul v13.4s, v13.4s, v5.4s
-	WORD $0x6e301cce // eor v14.16b, v6.16b, v16.16b
-	WORD $0x4eaed5ad // fsub v13.4s, v13.4s, v14.4s
+	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
+	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
+	WORD $0x3d800c2e // str q14, [x1, #48]
 	WORD $0x3d800c6d // str q13, [x3, #48]
 	ADD $64, R3
 	ADD $64, R4
@@ -356,7 +344,7 @@ TEXT ·adagradNEON(SB), NOSPLIT, $0-88
 	WORD $0x4e040de2 // dup v2.4s, w15
 	MOVW $0x80000000, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x077fffff, R15
+	MOVW $0x78000000, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
 	MOVW $0x7e800000, R15
 	WORD $0x4e040de5 // dup v5.4s, w15
@@ -387,8 +375,7 @@ loop5:
 	WORD $0x4eab1d8b // orr v11.16b, v12.16b, v11.16b
 	WORD $0x4e2b1dab // and v11.16b, v13.16b, v11.16b
 	WORD $0x3dc0002c // ldr q12, [x1, #0]
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4ea435ad // cmgt v13.4s, v13.4s, v4.4s
+	WORD $0x4ea48d8d // cmtst v13.4s, v12.4s, v4.4s
 	WORD $0x4e2c1dac // and v12.16b, v13.16b, v12.16b
 	WORD $0x6e2bdd6d // fmul v13.4s, v11.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -396,12 +383,12 @@ loop5:
 	WORD $0x6ea56dad // umin v13.4s, v13.4s, v5.4s
 	WORD $0x4e231d8c // and v12.16b, v12.16b, v3.16b
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
-	WORD $0x3d80002c // str q12, [x1, #0]
-	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
-	WORD $0x4e27d58c // fadd v12.4s, v12.4s, v7.4s
-	WORD $0x6e2cfd6b // fdiv v11.4s, v11.4s, v12.4s
+	WORD $0x6ea1f98d // fsqrt v13.4s, v12.4s
+	WORD $0x4e27d5ad // fadd v13.4s, v13.4s, v7.4s
+	WORD $0x6e2dfd6b // fdiv v11.4s, v11.4s, v13.4s
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x3d80002c // str q12, [x1, #0]
 	WORD $0x3d80006a // str q10, [x3, #0]
 	WORD $0x3dc0046a // ldr q10, [x3, #16]
 	WORD $0x3dc0048b // ldr q11, [x4, #16]
@@ -415,8 +402,7 @@ loop5:
 	WORD $0x4eab1d8b // orr v11.16b, v12.16b, v11.16b
 	WORD $0x4e2b1dab // and v11.16b, v13.16b, v11.16b
 	WORD $0x3dc0042c // ldr q12, [x1, #16]
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4ea435ad // cmgt v13.4s, v13.4s, v4.4s
+	WORD $0x4ea48d8d // cmtst v13.4s, v12.4s, v4.4s
 	WORD $0x4e2c1dac // and v12.16b, v13.16b, v12.16b
 	WORD $0x6e2bdd6d // fmul v13.4s, v11.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -424,12 +410,12 @@ loop5:
 	WORD $0x6ea56dad // umin v13.4s, v13.4s, v5.4s
 	WORD $0x4e231d8c // and v12.16b, v12.16b, v3.16b
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
-	WORD $0x3d80042c // str q12, [x1, #16]
-	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
-	WORD $0x4e27d58c // fadd v12.4s, v12.4s, v7.4s
-	WORD $0x6e2cfd6b // fdiv v11.4s, v11.4s, v12.4s
+	WORD $0x6ea1f98d // fsqrt v13.4s, v12.4s
+	WORD $0x4e27d5ad // fadd v13.4s, v13.4s, v7.4s
+	WORD $0x6e2dfd6b // fdiv v11.4s, v11.4s, v13.4s
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x3d80042c // str q12, [x1, #16]
 	WORD $0x3d80046a // str q10, [x3, #16]
 	WORD $0x3dc0086a // ldr q10, [x3, #32]
 	WORD $0x3dc0088b // ldr q11, [x4, #32]
@@ -443,8 +429,7 @@ loop5:
 	WORD $0x4eab1d8b // orr v11.16b, v12.16b, v11.16b
 	WORD $0x4e2b1dab // and v11.16b, v13.16b, v11.16b
 	WORD $0x3dc0082c // ldr q12, [x1, #32]
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4ea435ad // cmgt v13.4s, v13.4s, v4.4s
+	WORD $0x4ea48d8d // cmtst v13.4s, v12.4s, v4.4s
 	WORD $0x4e2c1dac // and v12.16b, v13.16b, v12.16b
 	WORD $0x6e2bdd6d // fmul v13.4s, v11.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -452,12 +437,12 @@ loop5:
 	WORD $0x6ea56dad // umin v13.4s, v13.4s, v5.4s
 	WORD $0x4e231d8c // and v12.16b, v12.16b, v3.16b
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
-	WORD $0x3d80082c // str q12, [x1, #32]
-	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
-	WORD $0x4e27d58c // fadd v12.4s, v12.4s, v7.4s
-	WORD $0x6e2cfd6b // fdiv v11.4s, v11.4s, v12.4s
+	WORD $0x6ea1f98d // fsqrt v13.4s, v12.4s
+	WORD $0x4e27d5ad // fadd v13.4s, v13.4s, v7.4s
+	WORD $0x6e2dfd6b // fdiv v11.4s, v11.4s, v13.4s
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x3d80082c // str q12, [x1, #32]
 	WORD $0x3d80086a // str q10, [x3, #32]
 	WORD $0x3dc00c6a // ldr q10, [x3, #48]
 	WORD $0x3dc00c8b // ldr q11, [x4, #48]
@@ -471,8 +456,7 @@ loop5:
 	WORD $0x4eab1d8b // orr v11.16b, v12.16b, v11.16b
 	WORD $0x4e2b1dab // and v11.16b, v13.16b, v11.16b
 	WORD $0x3dc00c2c // ldr q12, [x1, #48]
-	WORD $0x4e201d8d // and v13.16b, v12.16b, v0.16b
-	WORD $0x4ea435ad // cmgt v13.4s, v13.4s, v4.4s
+	WORD $0x4ea48d8d // cmtst v13.4s, v12.4s, v4.4s
 	WORD $0x4e2c1dac // and v12.16b, v13.16b, v12.16b
 	WORD $0x6e2bdd6d // fmul v13.4s, v11.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -480,12 +464,12 @@ loop5:
 	WORD $0x6ea56dad // umin v13.4s, v13.4s, v5.4s
 	WORD $0x4e231d8c // and v12.16b, v12.16b, v3.16b
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
-	WORD $0x3d800c2c // str q12, [x1, #48]
-	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
-	WORD $0x4e27d58c // fadd v12.4s, v12.4s, v7.4s
-	WORD $0x6e2cfd6b // fdiv v11.4s, v11.4s, v12.4s
+	WORD $0x6ea1f98d // fsqrt v13.4s, v12.4s
+	WORD $0x4e27d5ad // fadd v13.4s, v13.4s, v7.4s
+	WORD $0x6e2dfd6b // fdiv v11.4s, v11.4s, v13.4s
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
+	WORD $0x3d800c2c // str q12, [x1, #48]
 	WORD $0x3d800c6a // str q10, [x3, #48]
 	ADD $64, R3
 	ADD $64, R4
@@ -498,13 +482,13 @@ loop5:
 TEXT ·sgdNEON(SB), NOSPLIT, $0-88
 	MOVW $0x7fffffff, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x12800000, R15
+	MOVW $0x10000000, R15
 	WORD $0x4e040de1 // dup v1.4s, w15
 	MOVW $0x7e800000, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
 	MOVW $0x80000000, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x127fffff, R15
+	MOVW $0x70000000, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
 	MOVD c+8(FP), R0
 	WORD $0xbd400c05 // ldr s5, [x0, #12]
@@ -537,8 +521,7 @@ loop5:
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
 	WORD $0x4e2c1dcc // and v12.16b, v14.16b, v12.16b
 	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x4ea435ce // cmgt v14.4s, v14.4s, v4.4s
+	WORD $0x4ea48dae // cmtst v14.4s, v13.4s, v4.4s
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x6e2ddccd // fmul v13.4s, v6.4s, v13.4s
 	WORD $0x4e2cd5ad // fadd v13.4s, v13.4s, v12.4s
@@ -546,12 +529,12 @@ loop5:
 	WORD $0x6ea26dce // umin v14.4s, v14.4s, v2.4s
 	WORD $0x4e231dad // and v13.16b, v13.16b, v3.16b
 	WORD $0x4ead1dcd // orr v13.16b, v14.16b, v13.16b
-	WORD $0x3d80002d // str q13, [x1, #0]
-	WORD $0x6e2ddced // fmul v13.4s, v7.4s, v13.4s
+	WORD $0x6e2ddcee // fmul v14.4s, v7.4s, v13.4s
 	WORD $0x6e2cdd0c // fmul v12.4s, v8.4s, v12.4s
-	WORD $0x4e2cd5ac // fadd v12.4s, v13.4s, v12.4s
+	WORD $0x4e2cd5cc // fadd v12.4s, v14.4s, v12.4s
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
+	WORD $0x3d80002d // str q13, [x1, #0]
 	WORD $0x3d80006b // str q11, [x3, #0]
 	WORD $0x3dc0046b // ldr q11, [x3, #16]
 	WORD $0x3dc0048c // ldr q12, [x4, #16]
@@ -565,8 +548,7 @@ loop5:
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
 	WORD $0x4e2c1dcc // and v12.16b, v14.16b, v12.16b
 	WORD $0x3dc0042d // ldr q13, [x1, #16]
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x4ea435ce // cmgt v14.4s, v14.4s, v4.4s
+	WORD $0x4ea48dae // cmtst v14.4s, v13.4s, v4.4s
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x6e2ddccd // fmul v13.4s, v6.4s, v13.4s
 	WORD $0x4e2cd5ad // fadd v13.4s, v13.4s, v12.4s
@@ -574,12 +556,12 @@ loop5:
 	WORD $0x6ea26dce // umin v14.4s, v14.4s, v2.4s
 	WORD $0x4e231dad // and v13.16b, v13.16b, v3.16b
 	WORD $0x4ead1dcd // orr v13.16b, v14.16b, v13.16b
-	WORD $0x3d80042d // str q13, [x1, #16]
-	WORD $0x6e2ddced // fmul v13.4s, v7.4s, v13.4s
+	WORD $0x6e2ddcee // fmul v14.4s, v7.4s, v13.4s
 	WORD $0x6e2cdd0c // fmul v12.4s, v8.4s, v12.4s
-	WORD $0x4e2cd5ac // fadd v12.4s, v13.4s, v12.4s
+	WORD $0x4e2cd5cc // fadd v12.4s, v14.4s, v12.4s
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
+	WORD $0x3d80042d // str q13, [x1, #16]
 	WORD $0x3d80046b // str q11, [x3, #16]
 	WORD $0x3dc0086b // ldr q11, [x3, #32]
 	WORD $0x3dc0088c // ldr q12, [x4, #32]
@@ -593,8 +575,7 @@ loop5:
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
 	WORD $0x4e2c1dcc // and v12.16b, v14.16b, v12.16b
 	WORD $0x3dc0082d // ldr q13, [x1, #32]
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x4ea435ce // cmgt v14.4s, v14.4s, v4.4s
+	WORD $0x4ea48dae // cmtst v14.4s, v13.4s, v4.4s
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x6e2ddccd // fmul v13.4s, v6.4s, v13.4s
 	WORD $0x4e2cd5ad // fadd v13.4s, v13.4s, v12.4s
@@ -602,12 +583,12 @@ loop5:
 	WORD $0x6ea26dce // umin v14.4s, v14.4s, v2.4s
 	WORD $0x4e231dad // and v13.16b, v13.16b, v3.16b
 	WORD $0x4ead1dcd // orr v13.16b, v14.16b, v13.16b
-	WORD $0x3d80082d // str q13, [x1, #32]
-	WORD $0x6e2ddced // fmul v13.4s, v7.4s, v13.4s
+	WORD $0x6e2ddcee // fmul v14.4s, v7.4s, v13.4s
 	WORD $0x6e2cdd0c // fmul v12.4s, v8.4s, v12.4s
-	WORD $0x4e2cd5ac // fadd v12.4s, v13.4s, v12.4s
+	WORD $0x4e2cd5cc // fadd v12.4s, v14.4s, v12.4s
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
+	WORD $0x3d80082d // str q13, [x1, #32]
 	WORD $0x3d80086b // str q11, [x3, #32]
 	WORD $0x3dc00c6b // ldr q11, [x3, #48]
 	WORD $0x3dc00c8c // ldr q12, [x4, #48]
@@ -621,8 +602,7 @@ loop5:
 	WORD $0x4eac1dac // orr v12.16b, v13.16b, v12.16b
 	WORD $0x4e2c1dcc // and v12.16b, v14.16b, v12.16b
 	WORD $0x3dc00c2d // ldr q13, [x1, #48]
-	WORD $0x4e201dae // and v14.16b, v13.16b, v0.16b
-	WORD $0x4ea435ce // cmgt v14.4s, v14.4s, v4.4s
+	WORD $0x4ea48dae // cmtst v14.4s, v13.4s, v4.4s
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x6e2ddccd // fmul v13.4s, v6.4s, v13.4s
 	WORD $0x4e2cd5ad // fadd v13.4s, v13.4s, v12.4s
@@ -630,12 +610,12 @@ loop5:
 	WORD $0x6ea26dce // umin v14.4s, v14.4s, v2.4s
 	WORD $0x4e231dad // and v13.16b, v13.16b, v3.16b
 	WORD $0x4ead1dcd // orr v13.16b, v14.16b, v13.16b
-	WORD $0x3d800c2d // str q13, [x1, #48]
-	WORD $0x6e2ddced // fmul v13.4s, v7.4s, v13.4s
+	WORD $0x6e2ddcee // fmul v14.4s, v7.4s, v13.4s
 	WORD $0x6e2cdd0c // fmul v12.4s, v8.4s, v12.4s
-	WORD $0x4e2cd5ac // fadd v12.4s, v13.4s, v12.4s
+	WORD $0x4e2cd5cc // fadd v12.4s, v14.4s, v12.4s
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
+	WORD $0x3d800c2d // str q13, [x1, #48]
 	WORD $0x3d800c6b // str q11, [x3, #48]
 	ADD $64, R3
 	ADD $64, R4
@@ -733,83 +713,84 @@ loop2:
 
 // func roundBF16NEON(n int, dst []uint16, src []float32, noise uint32)
 TEXT ·roundBF16NEON(SB), NOSPLIT, $0-60
-	MOVW $0x00000000, R15
+	MOVW $0x8722191c, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x9e3779b9, R15
+	MOVW $0x255992d5, R15
 	WORD $0x4e0c1de0 // mov v0.s[1], w15
-	MOVW $0x3c6ef372, R15
+	MOVW $0xc3910c8e, R15
 	WORD $0x4e141de0 // mov v0.s[2], w15
-	MOVW $0xdaa66d2b, R15
+	MOVW $0x61c88647, R15
 	WORD $0x4e1c1de0 // mov v0.s[3], w15
-	MOVW $0x7f7f0000, R15
+	MOVW $0x00000001, R15
 	WORD $0x4e040de1 // dup v1.4s, w15
-	MOVW $0x7fffffff, R15
+	MOVW $0xe3779b90, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
-	MOVW $0x2c1b3c6d, R15
+	MOVW $0xe4aadd04, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x78dde6e4, R15
+	MOVW $0x7f7f0000, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
-	MOVW $0x00000010, R15
+	MOVW $0x7fffffff, R15
 	WORD $0x4e040de5 // dup v5.4s, w15
+	MOVW $0xd799ec40, R15
+	WORD $0x4e040de6 // dup v6.4s, w15
+	MOVW $0x00000010, R15
+	WORD $0x4e040de7 // dup v7.4s, w15
 	MOVD dst_base+8(FP), R0
 	MOVD src_base+32(FP), R1
 	MOVW noise+56(FP), R15
-	WORD $0x4e040de6 // dup v6.4s, w15
-	WORD $0x4ea084c0 // add v0.4s, v6.4s, v0.4s
+	WORD $0x4e040de8 // dup v8.4s, w15
+	WORD $0x4ea08500 // add v0.4s, v8.4s, v0.4s
+	WORD $0x4ea08408 // add v8.4s, v0.4s, v0.4s
+	WORD $0x4ea18501 // add v1.4s, v8.4s, v1.4s
+	WORD $0x4ea19c01 // mul v1.4s, v0.4s, v1.4s
+	WORD $0x4ea29c00 // mul v0.4s, v0.4s, v2.4s
+	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
 	MOVD n+0(FP), R2
 loop2:
-	WORD $0x3dc00026 // ldr q6, [x1, #0]
-	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
-	WORD $0x4ea73427 // cmgt v7.4s, v1.4s, v7.4s
-	WORD $0x6f310408 // ushr v8.4s, v0.4s, #15
-	WORD $0x6e281c08 // eor v8.16b, v0.16b, v8.16b
-	WORD $0x4ea39d08 // mul v8.4s, v8.4s, v3.4s
-	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
-	WORD $0x6ea0b8a9 // neg v9.4s, v5.4s
-	WORD $0x6ea94508 // ushl v8.4s, v8.4s, v9.4s
-	WORD $0x4e281ce7 // and v7.16b, v7.16b, v8.16b
-	WORD $0x4ea784c6 // add v6.4s, v6.4s, v7.4s
-	WORD $0x0f1084c6 // shrn v6.4h, v6.4s, #16
-	WORD $0xfd000006 // str d6, [x0, #0]
-	WORD $0x3dc00426 // ldr q6, [x1, #16]
-	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
-	WORD $0x4ea73427 // cmgt v7.4s, v1.4s, v7.4s
-	WORD $0x6f310408 // ushr v8.4s, v0.4s, #15
-	WORD $0x6e281c08 // eor v8.16b, v0.16b, v8.16b
-	WORD $0x4ea39d08 // mul v8.4s, v8.4s, v3.4s
-	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
-	WORD $0x6ea0b8a9 // neg v9.4s, v5.4s
-	WORD $0x6ea94508 // ushl v8.4s, v8.4s, v9.4s
-	WORD $0x4e281ce7 // and v7.16b, v7.16b, v8.16b
-	WORD $0x4ea784c6 // add v6.4s, v6.4s, v7.4s
-	WORD $0x0f1084c6 // shrn v6.4h, v6.4s, #16
-	WORD $0xfd000406 // str d6, [x0, #8]
-	WORD $0x3dc00826 // ldr q6, [x1, #32]
-	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
-	WORD $0x4ea73427 // cmgt v7.4s, v1.4s, v7.4s
-	WORD $0x6f310408 // ushr v8.4s, v0.4s, #15
-	WORD $0x6e281c08 // eor v8.16b, v0.16b, v8.16b
-	WORD $0x4ea39d08 // mul v8.4s, v8.4s, v3.4s
-	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
-	WORD $0x6ea0b8a9 // neg v9.4s, v5.4s
-	WORD $0x6ea94508 // ushl v8.4s, v8.4s, v9.4s
-	WORD $0x4e281ce7 // and v7.16b, v7.16b, v8.16b
-	WORD $0x4ea784c6 // add v6.4s, v6.4s, v7.4s
-	WORD $0x0f1084c6 // shrn v6.4h, v6.4s, #16
-	WORD $0xfd000806 // str d6, [x0, #16]
-	WORD $0x3dc00c26 // ldr q6, [x1, #48]
-	WORD $0x4e221cc7 // and v7.16b, v6.16b, v2.16b
-	WORD $0x4ea73427 // cmgt v7.4s, v1.4s, v7.4s
-	WORD $0x6f310408 // ushr v8.4s, v0.4s, #15
-	WORD $0x6e281c08 // eor v8.16b, v0.16b, v8.16b
-	WORD $0x4ea39d08 // mul v8.4s, v8.4s, v3.4s
-	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
-	WORD $0x6ea0b8a9 // neg v9.4s, v5.4s
-	WORD $0x6ea94508 // ushl v8.4s, v8.4s, v9.4s
-	WORD $0x4e281ce7 // and v7.16b, v7.16b, v8.16b
-	WORD $0x4ea784c6 // add v6.4s, v6.4s, v7.4s
-	WORD $0x0f1084c6 // shrn v6.4h, v6.4s, #16
-	WORD $0xfd000c06 // str d6, [x0, #24]
+	WORD $0x3dc00022 // ldr q2, [x1, #0]
+	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
+	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
+	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
+	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
+	WORD $0x4ea38442 // add v2.4s, v2.4s, v3.4s
+	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
+	WORD $0xfd000002 // str d2, [x0, #0]
+	WORD $0x3dc00422 // ldr q2, [x1, #16]
+	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
+	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
+	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
+	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
+	WORD $0x4ea38442 // add v2.4s, v2.4s, v3.4s
+	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
+	WORD $0xfd000402 // str d2, [x0, #8]
+	WORD $0x3dc00822 // ldr q2, [x1, #32]
+	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
+	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
+	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
+	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
+	WORD $0x4ea38442 // add v2.4s, v2.4s, v3.4s
+	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
+	WORD $0xfd000802 // str d2, [x0, #16]
+	WORD $0x3dc00c22 // ldr q2, [x1, #48]
+	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
+	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
+	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
+	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
+	WORD $0x4ea38442 // add v2.4s, v2.4s, v3.4s
+	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
+	WORD $0xfd000c02 // str d2, [x0, #24]
 	ADD $64, R1
 	ADD $32, R0
 	SUBS $16, R2
@@ -869,126 +850,125 @@ loop3:
 
 // func encodeNEON(n int, codes []byte, scales []uint32, x []float32, sign uint32, noise uint32)
 TEXT ·encodeNEON(SB), NOSPLIT, $0-88
-	MOVW $0x00000000, R15
+	MOVW $0x8722191c, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x9e3779b9, R15
+	MOVW $0x255992d5, R15
 	WORD $0x4e0c1de0 // mov v0.s[1], w15
-	MOVW $0x3c6ef372, R15
+	MOVW $0xc3910c8e, R15
 	WORD $0x4e141de0 // mov v0.s[2], w15
-	MOVW $0xdaa66d2b, R15
+	MOVW $0x61c88647, R15
 	WORD $0x4e1c1de0 // mov v0.s[3], w15
-	MOVW $0x0000001f, R15
-	WORD $0x4e040de1 // dup v1.4s, w15
 	MOVW $0x00000001, R15
+	WORD $0x4e040de1 // dup v1.4s, w15
+	MOVW $0xe3779b90, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
-	MOVW $0x00000020, R15
+	MOVW $0xe4aadd04, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x7fffffff, R15
+	MOVW $0x0000001f, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
-	MOVW $0x2c1b3c6d, R15
+	MOVW $0x00000020, R15
 	WORD $0x4e040de5 // dup v5.4s, w15
-	MOVW $0x78dde6e4, R15
+	MOVW $0x7fffffff, R15
 	WORD $0x4e040de6 // dup v6.4s, w15
-	MOVW $0x00000000, R15
+	MOVW $0xd799ec40, R15
 	WORD $0x4e040de7 // dup v7.4s, w15
+	MOVW $0x00000000, R15
+	WORD $0x4e040de8 // dup v8.4s, w15
 	MOVD codes_base+8(FP), R0
 	MOVD x_base+56(FP), R1
 	MOVW sign+80(FP), R15
-	WORD $0x4e040de8 // dup v8.4s, w15
-	MOVW noise+84(FP), R15
 	WORD $0x4e040de9 // dup v9.4s, w15
-	WORD $0x4ea08520 // add v0.4s, v9.4s, v0.4s
+	MOVW noise+84(FP), R15
+	WORD $0x4e040dea // dup v10.4s, w15
+	WORD $0x4ea08540 // add v0.4s, v10.4s, v0.4s
+	WORD $0x4ea0840a // add v10.4s, v0.4s, v0.4s
+	WORD $0x4ea1854a // add v10.4s, v10.4s, v1.4s
+	WORD $0x4eaa9c0a // mul v10.4s, v0.4s, v10.4s
+	WORD $0x4ea29c00 // mul v0.4s, v0.4s, v2.4s
+	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
 	MOVD scales_base+32(FP), R2
 	MOVD n+0(FP), R3
 loop3:
-	WORD $0xbd400049 // ldr s9, [x2, #0]
-	WORD $0x4e040529 // dup v9.4s, v9.s[0]
-	WORD $0x4e211d2a // and v10.16b, v9.16b, v1.16b
-	WORD $0x6e2a1d29 // eor v9.16b, v9.16b, v10.16b
-	WORD $0x6eaa444b // ushl v11.4s, v2.4s, v10.4s
-	WORD $0x4eab852b // add v11.4s, v9.4s, v11.4s
-	WORD $0x6eaa846c // sub v12.4s, v3.4s, v10.4s
+	WORD $0xbd400042 // ldr s2, [x2, #0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e241c43 // and v3.16b, v2.16b, v4.16b
+	WORD $0x6e231c42 // eor v2.16b, v2.16b, v3.16b
+	WORD $0x6ea3442b // ushl v11.4s, v1.4s, v3.4s
+	WORD $0x4eab844b // add v11.4s, v2.4s, v11.4s
+	WORD $0x6ea384ac // sub v12.4s, v5.4s, v3.4s
 	MOVD $256, R4
 loop4:
 	WORD $0x3dc0002d // ldr q13, [x1, #0]
-	WORD $0x4e241dae // and v14.16b, v13.16b, v4.16b
+	WORD $0x4e261dae // and v14.16b, v13.16b, v6.16b
 	WORD $0x6eab65cf // umax v15.4s, v14.4s, v11.4s
-	WORD $0x6f310410 // ushr v16.4s, v0.4s, #15
-	WORD $0x6e301c10 // eor v16.16b, v0.16b, v16.16b
-	WORD $0x4ea59e10 // mul v16.4s, v16.4s, v5.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
-	WORD $0x6ea0b991 // neg v17.4s, v12.4s
-	WORD $0x6eb14610 // ushl v16.4s, v16.4s, v17.4s
+	WORD $0x4ea0854a // add v10.4s, v10.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0b990 // neg v16.4s, v12.4s
+	WORD $0x6eb04550 // ushl v16.4s, v10.4s, v16.4s
 	WORD $0x4eb085ef // add v15.4s, v15.4s, v16.4s
-	WORD $0x6ea985ef // sub v15.4s, v15.4s, v9.4s
-	WORD $0x6ea0b950 // neg v16.4s, v10.4s
+	WORD $0x6ea285ef // sub v15.4s, v15.4s, v2.4s
+	WORD $0x6ea0b870 // neg v16.4s, v3.4s
 	WORD $0x6eb045ef // ushl v15.4s, v15.4s, v16.4s
-	WORD $0x4ea735ce // cmgt v14.4s, v14.4s, v7.4s
+	WORD $0x4ea835ce // cmgt v14.4s, v14.4s, v8.4s
 	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e281dad // and v13.16b, v13.16b, v8.16b
+	WORD $0x4e291dad // and v13.16b, v13.16b, v9.16b
 	WORD $0x4ead1ded // orr v13.16b, v15.16b, v13.16b
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x0e6129ad // xtn v13.4h, v13.4s
 	WORD $0x0e2129ad // xtn v13.8b, v13.8h
 	WORD $0xbd00000d // str s13, [x0, #0]
 	WORD $0x3dc0042d // ldr q13, [x1, #16]
-	WORD $0x4e241dae // and v14.16b, v13.16b, v4.16b
+	WORD $0x4e261dae // and v14.16b, v13.16b, v6.16b
 	WORD $0x6eab65cf // umax v15.4s, v14.4s, v11.4s
-	WORD $0x6f310410 // ushr v16.4s, v0.4s, #15
-	WORD $0x6e301c10 // eor v16.16b, v0.16b, v16.16b
-	WORD $0x4ea59e10 // mul v16.4s, v16.4s, v5.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
-	WORD $0x6ea0b991 // neg v17.4s, v12.4s
-	WORD $0x6eb14610 // ushl v16.4s, v16.4s, v17.4s
+	WORD $0x4ea0854a // add v10.4s, v10.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0b990 // neg v16.4s, v12.4s
+	WORD $0x6eb04550 // ushl v16.4s, v10.4s, v16.4s
 	WORD $0x4eb085ef // add v15.4s, v15.4s, v16.4s
-	WORD $0x6ea985ef // sub v15.4s, v15.4s, v9.4s
-	WORD $0x6ea0b950 // neg v16.4s, v10.4s
+	WORD $0x6ea285ef // sub v15.4s, v15.4s, v2.4s
+	WORD $0x6ea0b870 // neg v16.4s, v3.4s
 	WORD $0x6eb045ef // ushl v15.4s, v15.4s, v16.4s
-	WORD $0x4ea735ce // cmgt v14.4s, v14.4s, v7.4s
+	WORD $0x4ea835ce // cmgt v14.4s, v14.4s, v8.4s
 	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e281dad // and v13.16b, v13.16b, v8.16b
+	WORD $0x4e291dad // and v13.16b, v13.16b, v9.16b
 	WORD $0x4ead1ded // orr v13.16b, v15.16b, v13.16b
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x0e6129ad // xtn v13.4h, v13.4s
 	WORD $0x0e2129ad // xtn v13.8b, v13.8h
 	WORD $0xbd00040d // str s13, [x0, #4]
 	WORD $0x3dc0082d // ldr q13, [x1, #32]
-	WORD $0x4e241dae // and v14.16b, v13.16b, v4.16b
+	WORD $0x4e261dae // and v14.16b, v13.16b, v6.16b
 	WORD $0x6eab65cf // umax v15.4s, v14.4s, v11.4s
-	WORD $0x6f310410 // ushr v16.4s, v0.4s, #15
-	WORD $0x6e301c10 // eor v16.16b, v0.16b, v16.16b
-	WORD $0x4ea59e10 // mul v16.4s, v16.4s, v5.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
-	WORD $0x6ea0b991 // neg v17.4s, v12.4s
-	WORD $0x6eb14610 // ushl v16.4s, v16.4s, v17.4s
+	WORD $0x4ea0854a // add v10.4s, v10.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0b990 // neg v16.4s, v12.4s
+	WORD $0x6eb04550 // ushl v16.4s, v10.4s, v16.4s
 	WORD $0x4eb085ef // add v15.4s, v15.4s, v16.4s
-	WORD $0x6ea985ef // sub v15.4s, v15.4s, v9.4s
-	WORD $0x6ea0b950 // neg v16.4s, v10.4s
+	WORD $0x6ea285ef // sub v15.4s, v15.4s, v2.4s
+	WORD $0x6ea0b870 // neg v16.4s, v3.4s
 	WORD $0x6eb045ef // ushl v15.4s, v15.4s, v16.4s
-	WORD $0x4ea735ce // cmgt v14.4s, v14.4s, v7.4s
+	WORD $0x4ea835ce // cmgt v14.4s, v14.4s, v8.4s
 	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e281dad // and v13.16b, v13.16b, v8.16b
+	WORD $0x4e291dad // and v13.16b, v13.16b, v9.16b
 	WORD $0x4ead1ded // orr v13.16b, v15.16b, v13.16b
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x0e6129ad // xtn v13.4h, v13.4s
 	WORD $0x0e2129ad // xtn v13.8b, v13.8h
 	WORD $0xbd00080d // str s13, [x0, #8]
 	WORD $0x3dc00c2d // ldr q13, [x1, #48]
-	WORD $0x4e241dae // and v14.16b, v13.16b, v4.16b
+	WORD $0x4e261dae // and v14.16b, v13.16b, v6.16b
 	WORD $0x6eab65cf // umax v15.4s, v14.4s, v11.4s
-	WORD $0x6f310410 // ushr v16.4s, v0.4s, #15
-	WORD $0x6e301c10 // eor v16.16b, v0.16b, v16.16b
-	WORD $0x4ea59e10 // mul v16.4s, v16.4s, v5.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
-	WORD $0x6ea0b991 // neg v17.4s, v12.4s
-	WORD $0x6eb14610 // ushl v16.4s, v16.4s, v17.4s
+	WORD $0x4ea0854a // add v10.4s, v10.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0b990 // neg v16.4s, v12.4s
+	WORD $0x6eb04550 // ushl v16.4s, v10.4s, v16.4s
 	WORD $0x4eb085ef // add v15.4s, v15.4s, v16.4s
-	WORD $0x6ea985ef // sub v15.4s, v15.4s, v9.4s
-	WORD $0x6ea0b950 // neg v16.4s, v10.4s
+	WORD $0x6ea285ef // sub v15.4s, v15.4s, v2.4s
+	WORD $0x6ea0b870 // neg v16.4s, v3.4s
 	WORD $0x6eb045ef // ushl v15.4s, v15.4s, v16.4s
-	WORD $0x4ea735ce // cmgt v14.4s, v14.4s, v7.4s
+	WORD $0x4ea835ce // cmgt v14.4s, v14.4s, v8.4s
 	WORD $0x6f2805ad // ushr v13.4s, v13.4s, #24
-	WORD $0x4e281dad // and v13.16b, v13.16b, v8.16b
+	WORD $0x4e291dad // and v13.16b, v13.16b, v9.16b
 	WORD $0x4ead1ded // orr v13.16b, v15.16b, v13.16b
 	WORD $0x4e2d1dcd // and v13.16b, v14.16b, v13.16b
 	WORD $0x0e6129ad // xtn v13.4h, v13.4s
@@ -1081,195 +1061,196 @@ loop4:
 
 // func encodeSecondNEON(n int, codes []byte, scales []uint32, m []float32, v []float32, noise uint32)
 TEXT ·encodeSecondNEON(SB), NOSPLIT, $0-108
-	MOVW $0x00000000, R15
+	MOVW $0x8722191c, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x9e3779b9, R15
+	MOVW $0x255992d5, R15
 	WORD $0x4e0c1de0 // mov v0.s[1], w15
-	MOVW $0x3c6ef372, R15
+	MOVW $0xc3910c8e, R15
 	WORD $0x4e141de0 // mov v0.s[2], w15
-	MOVW $0xdaa66d2b, R15
+	MOVW $0x61c88647, R15
 	WORD $0x4e1c1de0 // mov v0.s[3], w15
-	MOVW $0x0000001f, R15
-	WORD $0x4e040de1 // dup v1.4s, w15
 	MOVW $0x00000001, R15
+	WORD $0x4e040de1 // dup v1.4s, w15
+	MOVW $0xe3779b90, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
-	MOVW $0x00000020, R15
+	MOVW $0xe4aadd04, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x30800000, R15
+	MOVW $0x0000001f, R15
 	WORD $0x4e040de4 // dup v4.4s, w15
-	MOVW $0x7fffffff, R15
+	MOVW $0x00000020, R15
 	WORD $0x4e040de5 // dup v5.4s, w15
-	MOVW $0x00000000, R15
+	MOVW $0x30800000, R15
 	WORD $0x4e040de6 // dup v6.4s, w15
-	MOVW $0x2c1b3c6d, R15
+	MOVW $0x7fffffff, R15
 	WORD $0x4e040de7 // dup v7.4s, w15
-	MOVW $0x78dde6e4, R15
+	MOVW $0x00000000, R15
 	WORD $0x4e040de8 // dup v8.4s, w15
-	MOVW $0x127fffff, R15
+	MOVW $0xd799ec40, R15
 	WORD $0x4e040de9 // dup v9.4s, w15
-	MOVW $0x5f000000, R15
+	MOVW $0x70000000, R15
 	WORD $0x4e040dea // dup v10.4s, w15
-	MOVW $0x4e800000, R15
+	MOVW $0x5f000000, R15
 	WORD $0x4e040deb // dup v11.4s, w15
-	MOVW $0x80000000, R15
+	MOVW $0x7f800000, R15
 	WORD $0x4e040dec // dup v12.4s, w15
-	MOVW $0x42fdfae1, R15
+	MOVW $0x4e800000, R15
 	WORD $0x4e040ded // dup v13.4s, w15
+	MOVW $0x80000000, R15
+	WORD $0x4e040dee // dup v14.4s, w15
+	MOVW $0x42fdfae1, R15
+	WORD $0x4e040def // dup v15.4s, w15
 	MOVD codes_base+8(FP), R0
 	MOVD m_base+56(FP), R1
 	MOVD v_base+80(FP), R2
 	MOVW noise+104(FP), R15
-	WORD $0x4e040dee // dup v14.4s, w15
-	WORD $0x4ea085c0 // add v0.4s, v14.4s, v0.4s
+	WORD $0x4e040df0 // dup v16.4s, w15
+	WORD $0x4ea08600 // add v0.4s, v16.4s, v0.4s
+	WORD $0x4ea08410 // add v16.4s, v0.4s, v0.4s
+	WORD $0x4ea18610 // add v16.4s, v16.4s, v1.4s
+	WORD $0x4eb09c10 // mul v16.4s, v0.4s, v16.4s
+	WORD $0x4ea29c00 // mul v0.4s, v0.4s, v2.4s
+	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
 	MOVD scales_base+32(FP), R3
 	MOVD n+0(FP), R4
 loop4:
-	WORD $0xbd40046e // ldr s14, [x3, #4]
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
-	WORD $0x4e211dcf // and v15.16b, v14.16b, v1.16b
-	WORD $0x6e2f1dce // eor v14.16b, v14.16b, v15.16b
-	WORD $0x6eaf4450 // ushl v16.4s, v2.4s, v15.4s
-	WORD $0x4eb085d0 // add v16.4s, v14.4s, v16.4s
-	WORD $0x6eaf8471 // sub v17.4s, v3.4s, v15.4s
-	WORD $0x4ea41c92 // orr v18.16b, v4.16b, v4.16b
+	WORD $0xbd400462 // ldr s2, [x3, #4]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e241c43 // and v3.16b, v2.16b, v4.16b
+	WORD $0x6e231c42 // eor v2.16b, v2.16b, v3.16b
+	WORD $0x6ea34431 // ushl v17.4s, v1.4s, v3.4s
+	WORD $0x4eb18451 // add v17.4s, v2.4s, v17.4s
+	WORD $0x6ea384b2 // sub v18.4s, v5.4s, v3.4s
+	WORD $0x4ea61cd3 // orr v19.16b, v6.16b, v6.16b
 	MOVD $256, R5
 loop5:
-	WORD $0x3dc00053 // ldr q19, [x2, #0]
-	WORD $0x4e251e73 // and v19.16b, v19.16b, v5.16b
-	WORD $0x4ea63674 // cmgt v20.4s, v19.4s, v6.4s
-	WORD $0x6eb06673 // umax v19.4s, v19.4s, v16.4s
-	WORD $0x6f310415 // ushr v21.4s, v0.4s, #15
-	WORD $0x6e351c15 // eor v21.16b, v0.16b, v21.16b
-	WORD $0x4ea79eb5 // mul v21.4s, v21.4s, v7.4s
-	WORD $0x4ea88400 // add v0.4s, v0.4s, v8.4s
-	WORD $0x6ea0ba36 // neg v22.4s, v17.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4eb58673 // add v19.4s, v19.4s, v21.4s
-	WORD $0x6eae8675 // sub v21.4s, v19.4s, v14.4s
-	WORD $0x6ea0b9f6 // neg v22.4s, v15.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4e351e95 // and v21.16b, v20.16b, v21.16b
-	WORD $0x0e612ab5 // xtn v21.4h, v21.4s
+	WORD $0x3dc00054 // ldr q20, [x2, #0]
+	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
+	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
+	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
+	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
+	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
+	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
+	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
+	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
+	WORD $0x6ea0b877 // neg v23.4s, v3.4s
+	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
+	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
+	WORD $0x3dc00037 // ldr q23, [x1, #0]
+	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
+	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
+	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
+	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
+	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
+	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
+	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
+	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
+	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
+	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
+	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
+	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
+	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000015 // str s21, [x0, #0]
-	WORD $0x3dc00035 // ldr q21, [x1, #0]
-	WORD $0x4e251eb6 // and v22.16b, v21.16b, v5.16b
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4ea93696 // cmgt v22.4s, v20.4s, v9.4s
-	WORD $0x4e341ed4 // and v20.16b, v22.16b, v20.16b
-	WORD $0x6f280673 // ushr v19.4s, v19.4s, #24
-	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
-	WORD $0x6eb38553 // sub v19.4s, v10.4s, v19.4s
-	WORD $0x6e33de93 // fmul v19.4s, v20.4s, v19.4s
-	WORD $0x6eab6e73 // umin v19.4s, v19.4s, v11.4s
-	WORD $0x6eb36652 // umax v18.4s, v18.4s, v19.4s
-	WORD $0x4e2c1eb4 // and v20.16b, v21.16b, v12.16b
-	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
-	WORD $0x3d800033 // str q19, [x1, #0]
-	WORD $0x3dc00453 // ldr q19, [x2, #16]
-	WORD $0x4e251e73 // and v19.16b, v19.16b, v5.16b
-	WORD $0x4ea63674 // cmgt v20.4s, v19.4s, v6.4s
-	WORD $0x6eb06673 // umax v19.4s, v19.4s, v16.4s
-	WORD $0x6f310415 // ushr v21.4s, v0.4s, #15
-	WORD $0x6e351c15 // eor v21.16b, v0.16b, v21.16b
-	WORD $0x4ea79eb5 // mul v21.4s, v21.4s, v7.4s
-	WORD $0x4ea88400 // add v0.4s, v0.4s, v8.4s
-	WORD $0x6ea0ba36 // neg v22.4s, v17.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4eb58673 // add v19.4s, v19.4s, v21.4s
-	WORD $0x6eae8675 // sub v21.4s, v19.4s, v14.4s
-	WORD $0x6ea0b9f6 // neg v22.4s, v15.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4e351e95 // and v21.16b, v20.16b, v21.16b
-	WORD $0x0e612ab5 // xtn v21.4h, v21.4s
+	WORD $0x3d800034 // str q20, [x1, #0]
+	WORD $0x3dc00454 // ldr q20, [x2, #16]
+	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
+	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
+	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
+	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
+	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
+	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
+	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
+	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
+	WORD $0x6ea0b877 // neg v23.4s, v3.4s
+	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
+	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
+	WORD $0x3dc00437 // ldr q23, [x1, #16]
+	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
+	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
+	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
+	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
+	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
+	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
+	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
+	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
+	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
+	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
+	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
+	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
+	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000415 // str s21, [x0, #4]
-	WORD $0x3dc00435 // ldr q21, [x1, #16]
-	WORD $0x4e251eb6 // and v22.16b, v21.16b, v5.16b
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4ea93696 // cmgt v22.4s, v20.4s, v9.4s
-	WORD $0x4e341ed4 // and v20.16b, v22.16b, v20.16b
-	WORD $0x6f280673 // ushr v19.4s, v19.4s, #24
-	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
-	WORD $0x6eb38553 // sub v19.4s, v10.4s, v19.4s
-	WORD $0x6e33de93 // fmul v19.4s, v20.4s, v19.4s
-	WORD $0x6eab6e73 // umin v19.4s, v19.4s, v11.4s
-	WORD $0x6eb36652 // umax v18.4s, v18.4s, v19.4s
-	WORD $0x4e2c1eb4 // and v20.16b, v21.16b, v12.16b
-	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
-	WORD $0x3d800433 // str q19, [x1, #16]
-	WORD $0x3dc00853 // ldr q19, [x2, #32]
-	WORD $0x4e251e73 // and v19.16b, v19.16b, v5.16b
-	WORD $0x4ea63674 // cmgt v20.4s, v19.4s, v6.4s
-	WORD $0x6eb06673 // umax v19.4s, v19.4s, v16.4s
-	WORD $0x6f310415 // ushr v21.4s, v0.4s, #15
-	WORD $0x6e351c15 // eor v21.16b, v0.16b, v21.16b
-	WORD $0x4ea79eb5 // mul v21.4s, v21.4s, v7.4s
-	WORD $0x4ea88400 // add v0.4s, v0.4s, v8.4s
-	WORD $0x6ea0ba36 // neg v22.4s, v17.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4eb58673 // add v19.4s, v19.4s, v21.4s
-	WORD $0x6eae8675 // sub v21.4s, v19.4s, v14.4s
-	WORD $0x6ea0b9f6 // neg v22.4s, v15.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4e351e95 // and v21.16b, v20.16b, v21.16b
-	WORD $0x0e612ab5 // xtn v21.4h, v21.4s
+	WORD $0x3d800434 // str q20, [x1, #16]
+	WORD $0x3dc00854 // ldr q20, [x2, #32]
+	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
+	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
+	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
+	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
+	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
+	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
+	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
+	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
+	WORD $0x6ea0b877 // neg v23.4s, v3.4s
+	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
+	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
+	WORD $0x3dc00837 // ldr q23, [x1, #32]
+	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
+	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
+	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
+	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
+	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
+	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
+	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
+	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
+	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
+	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
+	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
+	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
+	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000815 // str s21, [x0, #8]
-	WORD $0x3dc00835 // ldr q21, [x1, #32]
-	WORD $0x4e251eb6 // and v22.16b, v21.16b, v5.16b
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4ea93696 // cmgt v22.4s, v20.4s, v9.4s
-	WORD $0x4e341ed4 // and v20.16b, v22.16b, v20.16b
-	WORD $0x6f280673 // ushr v19.4s, v19.4s, #24
-	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
-	WORD $0x6eb38553 // sub v19.4s, v10.4s, v19.4s
-	WORD $0x6e33de93 // fmul v19.4s, v20.4s, v19.4s
-	WORD $0x6eab6e73 // umin v19.4s, v19.4s, v11.4s
-	WORD $0x6eb36652 // umax v18.4s, v18.4s, v19.4s
-	WORD $0x4e2c1eb4 // and v20.16b, v21.16b, v12.16b
-	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
-	WORD $0x3d800833 // str q19, [x1, #32]
-	WORD $0x3dc00c53 // ldr q19, [x2, #48]
-	WORD $0x4e251e73 // and v19.16b, v19.16b, v5.16b
-	WORD $0x4ea63674 // cmgt v20.4s, v19.4s, v6.4s
-	WORD $0x6eb06673 // umax v19.4s, v19.4s, v16.4s
-	WORD $0x6f310415 // ushr v21.4s, v0.4s, #15
-	WORD $0x6e351c15 // eor v21.16b, v0.16b, v21.16b
-	WORD $0x4ea79eb5 // mul v21.4s, v21.4s, v7.4s
-	WORD $0x4ea88400 // add v0.4s, v0.4s, v8.4s
-	WORD $0x6ea0ba36 // neg v22.4s, v17.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4eb58673 // add v19.4s, v19.4s, v21.4s
-	WORD $0x6eae8675 // sub v21.4s, v19.4s, v14.4s
-	WORD $0x6ea0b9f6 // neg v22.4s, v15.4s
-	WORD $0x6eb646b5 // ushl v21.4s, v21.4s, v22.4s
-	WORD $0x4e351e95 // and v21.16b, v20.16b, v21.16b
-	WORD $0x0e612ab5 // xtn v21.4h, v21.4s
+	WORD $0x3d800834 // str q20, [x1, #32]
+	WORD $0x3dc00c54 // ldr q20, [x2, #48]
+	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
+	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
+	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
+	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
+	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
+	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
+	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
+	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
+	WORD $0x6ea0b877 // neg v23.4s, v3.4s
+	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
+	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
+	WORD $0x3dc00c37 // ldr q23, [x1, #48]
+	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
+	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
+	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
+	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
+	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
+	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
+	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
+	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
+	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
+	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
+	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
+	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
+	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000c15 // str s21, [x0, #12]
-	WORD $0x3dc00c35 // ldr q21, [x1, #48]
-	WORD $0x4e251eb6 // and v22.16b, v21.16b, v5.16b
-	WORD $0x4e361e94 // and v20.16b, v20.16b, v22.16b
-	WORD $0x4ea93696 // cmgt v22.4s, v20.4s, v9.4s
-	WORD $0x4e341ed4 // and v20.16b, v22.16b, v20.16b
-	WORD $0x6f280673 // ushr v19.4s, v19.4s, #24
-	WORD $0x4f375673 // shl v19.4s, v19.4s, #23
-	WORD $0x6eb38553 // sub v19.4s, v10.4s, v19.4s
-	WORD $0x6e33de93 // fmul v19.4s, v20.4s, v19.4s
-	WORD $0x6eab6e73 // umin v19.4s, v19.4s, v11.4s
-	WORD $0x6eb36652 // umax v18.4s, v18.4s, v19.4s
-	WORD $0x4e2c1eb4 // and v20.16b, v21.16b, v12.16b
-	WORD $0x4eb41e73 // orr v19.16b, v19.16b, v20.16b
-	WORD $0x3d800c33 // str q19, [x1, #48]
+	WORD $0x3d800c34 // str q20, [x1, #48]
 	ADD $64, R2
-	ADD $16, R0
 	ADD $64, R1
+	ADD $16, R0
 	SUBS $16, R5
 	BGT loop5
-	WORD $0x6eb0aa4e // umaxv s14, v18.4s
-	WORD $0x6e2dfdce // fdiv v14.4s, v14.4s, v13.4s
-	WORD $0xbd00006e // str s14, [x3, #0]
+	WORD $0x6eb0aa62 // umaxv s2, v19.4s
+	WORD $0x6e2ffc42 // fdiv v2.4s, v2.4s, v15.4s
+	WORD $0xbd000062 // str s2, [x3, #0]
 	ADD $8, R3
 	SUBS $256, R4
 	BGT loop4
@@ -1277,85 +1258,86 @@ loop5:
 
 // func encodeRatiosNEON(n int, codes []byte, scales []uint32, ratios []float32, noise uint32)
 TEXT ·encodeRatiosNEON(SB), NOSPLIT, $0-84
-	MOVW $0x00000000, R15
+	MOVW $0x8722191c, R15
 	WORD $0x4e040de0 // dup v0.4s, w15
-	MOVW $0x9e3779b9, R15
+	MOVW $0x255992d5, R15
 	WORD $0x4e0c1de0 // mov v0.s[1], w15
-	MOVW $0x3c6ef372, R15
+	MOVW $0xc3910c8e, R15
 	WORD $0x4e141de0 // mov v0.s[2], w15
-	MOVW $0xdaa66d2b, R15
+	MOVW $0x61c88647, R15
 	WORD $0x4e1c1de0 // mov v0.s[3], w15
-	MOVW $0x47800000, R15
+	MOVW $0x00000001, R15
 	WORD $0x4e040de1 // dup v1.4s, w15
-	MOVW $0x2c1b3c6d, R15
+	MOVW $0xe3779b90, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
-	MOVW $0x78dde6e4, R15
+	MOVW $0xe4aadd04, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
+	MOVW $0x47800000, R15
+	WORD $0x4e040de4 // dup v4.4s, w15
+	MOVW $0xd799ec40, R15
+	WORD $0x4e040de5 // dup v5.4s, w15
 	MOVD codes_base+8(FP), R0
 	MOVD ratios_base+56(FP), R1
 	MOVW noise+80(FP), R15
-	WORD $0x4e040de4 // dup v4.4s, w15
-	WORD $0x4ea08480 // add v0.4s, v4.4s, v0.4s
+	WORD $0x4e040de6 // dup v6.4s, w15
+	WORD $0x4ea084c0 // add v0.4s, v6.4s, v0.4s
+	WORD $0x4ea08406 // add v6.4s, v0.4s, v0.4s
+	WORD $0x4ea184c1 // add v1.4s, v6.4s, v1.4s
+	WORD $0x4ea19c01 // mul v1.4s, v0.4s, v1.4s
+	WORD $0x4ea29c00 // mul v0.4s, v0.4s, v2.4s
+	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
 	MOVD scales_base+32(FP), R2
 	MOVD n+0(FP), R3
 loop3:
-	WORD $0xbd400044 // ldr s4, [x2, #0]
-	WORD $0x4e040484 // dup v4.4s, v4.s[0]
-	WORD $0x6e24fc24 // fdiv v4.4s, v1.4s, v4.4s
+	WORD $0xbd400042 // ldr s2, [x2, #0]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6e22fc82 // fdiv v2.4s, v4.4s, v2.4s
 	MOVD $256, R4
 loop4:
-	WORD $0x3dc00025 // ldr q5, [x1, #0]
-	WORD $0x6e24dca5 // fmul v5.4s, v5.4s, v4.4s
-	WORD $0x4ea1b8a5 // fcvtzs v5.4s, v5.4s
-	WORD $0x6f310406 // ushr v6.4s, v0.4s, #15
-	WORD $0x6e261c06 // eor v6.16b, v0.16b, v6.16b
-	WORD $0x4ea29cc6 // mul v6.4s, v6.4s, v2.4s
-	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
-	WORD $0x6f3004c6 // ushr v6.4s, v6.4s, #16
-	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
-	WORD $0x6f3004a5 // ushr v5.4s, v5.4s, #16
-	WORD $0x0e6128a5 // xtn v5.4h, v5.4s
-	WORD $0x0e2128a5 // xtn v5.8b, v5.8h
-	WORD $0xbd000005 // str s5, [x0, #0]
-	WORD $0x3dc00425 // ldr q5, [x1, #16]
-	WORD $0x6e24dca5 // fmul v5.4s, v5.4s, v4.4s
-	WORD $0x4ea1b8a5 // fcvtzs v5.4s, v5.4s
-	WORD $0x6f310406 // ushr v6.4s, v0.4s, #15
-	WORD $0x6e261c06 // eor v6.16b, v0.16b, v6.16b
-	WORD $0x4ea29cc6 // mul v6.4s, v6.4s, v2.4s
-	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
-	WORD $0x6f3004c6 // ushr v6.4s, v6.4s, #16
-	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
-	WORD $0x6f3004a5 // ushr v5.4s, v5.4s, #16
-	WORD $0x0e6128a5 // xtn v5.4h, v5.4s
-	WORD $0x0e2128a5 // xtn v5.8b, v5.8h
-	WORD $0xbd000405 // str s5, [x0, #4]
-	WORD $0x3dc00825 // ldr q5, [x1, #32]
-	WORD $0x6e24dca5 // fmul v5.4s, v5.4s, v4.4s
-	WORD $0x4ea1b8a5 // fcvtzs v5.4s, v5.4s
-	WORD $0x6f310406 // ushr v6.4s, v0.4s, #15
-	WORD $0x6e261c06 // eor v6.16b, v0.16b, v6.16b
-	WORD $0x4ea29cc6 // mul v6.4s, v6.4s, v2.4s
-	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
-	WORD $0x6f3004c6 // ushr v6.4s, v6.4s, #16
-	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
-	WORD $0x6f3004a5 // ushr v5.4s, v5.4s, #16
-	WORD $0x0e6128a5 // xtn v5.4h, v5.4s
-	WORD $0x0e2128a5 // xtn v5.8b, v5.8h
-	WORD $0xbd000805 // str s5, [x0, #8]
-	WORD $0x3dc00c25 // ldr q5, [x1, #48]
-	WORD $0x6e24dca5 // fmul v5.4s, v5.4s, v4.4s
-	WORD $0x4ea1b8a5 // fcvtzs v5.4s, v5.4s
-	WORD $0x6f310406 // ushr v6.4s, v0.4s, #15
-	WORD $0x6e261c06 // eor v6.16b, v0.16b, v6.16b
-	WORD $0x4ea29cc6 // mul v6.4s, v6.4s, v2.4s
-	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
-	WORD $0x6f3004c6 // ushr v6.4s, v6.4s, #16
-	WORD $0x4ea684a5 // add v5.4s, v5.4s, v6.4s
-	WORD $0x6f3004a5 // ushr v5.4s, v5.4s, #16
-	WORD $0x0e6128a5 // xtn v5.4h, v5.4s
-	WORD $0x0e2128a5 // xtn v5.8b, v5.8h
-	WORD $0xbd000c05 // str s5, [x0, #12]
+	WORD $0x3dc00023 // ldr q3, [x1, #0]
+	WORD $0x6e22dc63 // fmul v3.4s, v3.4s, v2.4s
+	WORD $0x4ea1b863 // fcvtzs v3.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea58400 // add v0.4s, v0.4s, v5.4s
+	WORD $0x6f300426 // ushr v6.4s, v1.4s, #16
+	WORD $0x4ea68463 // add v3.4s, v3.4s, v6.4s
+	WORD $0x6f300463 // ushr v3.4s, v3.4s, #16
+	WORD $0x0e612863 // xtn v3.4h, v3.4s
+	WORD $0x0e212863 // xtn v3.8b, v3.8h
+	WORD $0xbd000003 // str s3, [x0, #0]
+	WORD $0x3dc00423 // ldr q3, [x1, #16]
+	WORD $0x6e22dc63 // fmul v3.4s, v3.4s, v2.4s
+	WORD $0x4ea1b863 // fcvtzs v3.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea58400 // add v0.4s, v0.4s, v5.4s
+	WORD $0x6f300426 // ushr v6.4s, v1.4s, #16
+	WORD $0x4ea68463 // add v3.4s, v3.4s, v6.4s
+	WORD $0x6f300463 // ushr v3.4s, v3.4s, #16
+	WORD $0x0e612863 // xtn v3.4h, v3.4s
+	WORD $0x0e212863 // xtn v3.8b, v3.8h
+	WORD $0xbd000403 // str s3, [x0, #4]
+	WORD $0x3dc00823 // ldr q3, [x1, #32]
+	WORD $0x6e22dc63 // fmul v3.4s, v3.4s, v2.4s
+	WORD $0x4ea1b863 // fcvtzs v3.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea58400 // add v0.4s, v0.4s, v5.4s
+	WORD $0x6f300426 // ushr v6.4s, v1.4s, #16
+	WORD $0x4ea68463 // add v3.4s, v3.4s, v6.4s
+	WORD $0x6f300463 // ushr v3.4s, v3.4s, #16
+	WORD $0x0e612863 // xtn v3.4h, v3.4s
+	WORD $0x0e212863 // xtn v3.8b, v3.8h
+	WORD $0xbd000803 // str s3, [x0, #8]
+	WORD $0x3dc00c23 // ldr q3, [x1, #48]
+	WORD $0x6e22dc63 // fmul v3.4s, v3.4s, v2.4s
+	WORD $0x4ea1b863 // fcvtzs v3.4s, v3.4s
+	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
+	WORD $0x4ea58400 // add v0.4s, v0.4s, v5.4s
+	WORD $0x6f300426 // ushr v6.4s, v1.4s, #16
+	WORD $0x4ea68463 // add v3.4s, v3.4s, v6.4s
+	WORD $0x6f300463 // ushr v3.4s, v3.4s, #16
+	WORD $0x0e612863 // xtn v3.4h, v3.4s
+	WORD $0x0e212863 // xtn v3.8b, v3.8h
+	WORD $0xbd000c03 // str s3, [x0, #12]
 	ADD $64, R1
 	ADD $16, R0
 	SUBS $16, R4
@@ -1371,8 +1353,10 @@ TEXT ·decodePairNEON(SB), NOSPLIT, $0-128
 	WORD $0x4e040de0 // dup v0.4s, w15
 	MOVW $0x00000000, R15
 	WORD $0x4e040de1 // dup v1.4s, w15
-	MOVW $0x20000000, R15
+	MOVW $0x7f800000, R15
 	WORD $0x4e040de2 // dup v2.4s, w15
+	MOVW $0x20000000, R15
+	WORD $0x4e040de3 // dup v3.4s, w15
 	MOVD m_base+8(FP), R0
 	MOVD v_base+32(FP), R1
 	MOVD mCodes_base+56(FP), R2
@@ -1380,89 +1364,89 @@ TEXT ·decodePairNEON(SB), NOSPLIT, $0-128
 	MOVD scales_base+104(FP), R4
 	MOVD n+0(FP), R5
 loop5:
-	WORD $0xbd400083 // ldr s3, [x4, #0]
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
-	WORD $0xbd400484 // ldr s4, [x4, #4]
+	WORD $0xbd400084 // ldr s4, [x4, #0]
 	WORD $0x4e040484 // dup v4.4s, v4.s[0]
-	WORD $0x4e201c85 // and v5.16b, v4.16b, v0.16b
-	WORD $0x6e251c84 // eor v4.16b, v4.16b, v5.16b
+	WORD $0xbd400485 // ldr s5, [x4, #4]
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x4e201ca6 // and v6.16b, v5.16b, v0.16b
+	WORD $0x6e261ca5 // eor v5.16b, v5.16b, v6.16b
 	MOVD $256, R6
 loop6:
-	WORD $0xbd400066 // ldr s6, [x3, #0]
-	WORD $0x2f08a4c6 // ushll v6.8h, v6.8b, #0
-	WORD $0x2f10a4c6 // ushll v6.4s, v6.4h, #0
-	WORD $0x4ea134c7 // cmgt v7.4s, v6.4s, v1.4s
-	WORD $0x6ea544c6 // ushl v6.4s, v6.4s, v5.4s
-	WORD $0x4ea68486 // add v6.4s, v4.4s, v6.4s
-	WORD $0x4e261ce6 // and v6.16b, v7.16b, v6.16b
-	WORD $0x3d800026 // str q6, [x1, #0]
-	WORD $0x6f2804c6 // ushr v6.4s, v6.4s, #24
-	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
-	WORD $0x4ea284c6 // add v6.4s, v6.4s, v2.4s
-	WORD $0xbd400047 // ldr s7, [x2, #0]
-	WORD $0x0f08a4e7 // sshll v7.8h, v7.8b, #0
-	WORD $0x0f10a4e7 // sshll v7.4s, v7.4h, #0
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0x6e26dce6 // fmul v6.4s, v7.4s, v6.4s
-	WORD $0x3d800006 // str q6, [x0, #0]
-	WORD $0xbd400466 // ldr s6, [x3, #4]
-	WORD $0x2f08a4c6 // ushll v6.8h, v6.8b, #0
-	WORD $0x2f10a4c6 // ushll v6.4s, v6.4h, #0
-	WORD $0x4ea134c7 // cmgt v7.4s, v6.4s, v1.4s
-	WORD $0x6ea544c6 // ushl v6.4s, v6.4s, v5.4s
-	WORD $0x4ea68486 // add v6.4s, v4.4s, v6.4s
-	WORD $0x4e261ce6 // and v6.16b, v7.16b, v6.16b
-	WORD $0x3d800426 // str q6, [x1, #16]
-	WORD $0x6f2804c6 // ushr v6.4s, v6.4s, #24
-	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
-	WORD $0x4ea284c6 // add v6.4s, v6.4s, v2.4s
-	WORD $0xbd400447 // ldr s7, [x2, #4]
-	WORD $0x0f08a4e7 // sshll v7.8h, v7.8b, #0
-	WORD $0x0f10a4e7 // sshll v7.4s, v7.4h, #0
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0x6e26dce6 // fmul v6.4s, v7.4s, v6.4s
-	WORD $0x3d800406 // str q6, [x0, #16]
-	WORD $0xbd400866 // ldr s6, [x3, #8]
-	WORD $0x2f08a4c6 // ushll v6.8h, v6.8b, #0
-	WORD $0x2f10a4c6 // ushll v6.4s, v6.4h, #0
-	WORD $0x4ea134c7 // cmgt v7.4s, v6.4s, v1.4s
-	WORD $0x6ea544c6 // ushl v6.4s, v6.4s, v5.4s
-	WORD $0x4ea68486 // add v6.4s, v4.4s, v6.4s
-	WORD $0x4e261ce6 // and v6.16b, v7.16b, v6.16b
-	WORD $0x3d800826 // str q6, [x1, #32]
-	WORD $0x6f2804c6 // ushr v6.4s, v6.4s, #24
-	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
-	WORD $0x4ea284c6 // add v6.4s, v6.4s, v2.4s
-	WORD $0xbd400847 // ldr s7, [x2, #8]
-	WORD $0x0f08a4e7 // sshll v7.8h, v7.8b, #0
-	WORD $0x0f10a4e7 // sshll v7.4s, v7.4h, #0
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0x6e26dce6 // fmul v6.4s, v7.4s, v6.4s
-	WORD $0x3d800806 // str q6, [x0, #32]
-	WORD $0xbd400c66 // ldr s6, [x3, #12]
-	WORD $0x2f08a4c6 // ushll v6.8h, v6.8b, #0
-	WORD $0x2f10a4c6 // ushll v6.4s, v6.4h, #0
-	WORD $0x4ea134c7 // cmgt v7.4s, v6.4s, v1.4s
-	WORD $0x6ea544c6 // ushl v6.4s, v6.4s, v5.4s
-	WORD $0x4ea68486 // add v6.4s, v4.4s, v6.4s
-	WORD $0x4e261ce6 // and v6.16b, v7.16b, v6.16b
-	WORD $0x3d800c26 // str q6, [x1, #48]
-	WORD $0x6f2804c6 // ushr v6.4s, v6.4s, #24
-	WORD $0x4f3754c6 // shl v6.4s, v6.4s, #23
-	WORD $0x4ea284c6 // add v6.4s, v6.4s, v2.4s
-	WORD $0xbd400c47 // ldr s7, [x2, #12]
-	WORD $0x0f08a4e7 // sshll v7.8h, v7.8b, #0
-	WORD $0x0f10a4e7 // sshll v7.4s, v7.4h, #0
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e23dce7 // fmul v7.4s, v7.4s, v3.4s
-	WORD $0x6e26dce6 // fmul v6.4s, v7.4s, v6.4s
-	WORD $0x3d800c06 // str q6, [x0, #48]
+	WORD $0xbd400067 // ldr s7, [x3, #0]
+	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
+	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
+	WORD $0x4ea134e8 // cmgt v8.4s, v7.4s, v1.4s
+	WORD $0x6ea644e7 // ushl v7.4s, v7.4s, v6.4s
+	WORD $0x4ea784a7 // add v7.4s, v5.4s, v7.4s
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x6f3f04e8 // ushr v8.4s, v7.4s, #1
+	WORD $0x4e221d08 // and v8.16b, v8.16b, v2.16b
+	WORD $0x4ea38508 // add v8.4s, v8.4s, v3.4s
+	WORD $0xbd400049 // ldr s9, [x2, #0]
+	WORD $0x0f08a529 // sshll v9.8h, v9.8b, #0
+	WORD $0x0f10a529 // sshll v9.4s, v9.4h, #0
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
+	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
+	WORD $0x3d800027 // str q7, [x1, #0]
+	WORD $0x3d800008 // str q8, [x0, #0]
+	WORD $0xbd400467 // ldr s7, [x3, #4]
+	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
+	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
+	WORD $0x4ea134e8 // cmgt v8.4s, v7.4s, v1.4s
+	WORD $0x6ea644e7 // ushl v7.4s, v7.4s, v6.4s
+	WORD $0x4ea784a7 // add v7.4s, v5.4s, v7.4s
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x6f3f04e8 // ushr v8.4s, v7.4s, #1
+	WORD $0x4e221d08 // and v8.16b, v8.16b, v2.16b
+	WORD $0x4ea38508 // add v8.4s, v8.4s, v3.4s
+	WORD $0xbd400449 // ldr s9, [x2, #4]
+	WORD $0x0f08a529 // sshll v9.8h, v9.8b, #0
+	WORD $0x0f10a529 // sshll v9.4s, v9.4h, #0
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
+	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
+	WORD $0x3d800427 // str q7, [x1, #16]
+	WORD $0x3d800408 // str q8, [x0, #16]
+	WORD $0xbd400867 // ldr s7, [x3, #8]
+	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
+	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
+	WORD $0x4ea134e8 // cmgt v8.4s, v7.4s, v1.4s
+	WORD $0x6ea644e7 // ushl v7.4s, v7.4s, v6.4s
+	WORD $0x4ea784a7 // add v7.4s, v5.4s, v7.4s
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x6f3f04e8 // ushr v8.4s, v7.4s, #1
+	WORD $0x4e221d08 // and v8.16b, v8.16b, v2.16b
+	WORD $0x4ea38508 // add v8.4s, v8.4s, v3.4s
+	WORD $0xbd400849 // ldr s9, [x2, #8]
+	WORD $0x0f08a529 // sshll v9.8h, v9.8b, #0
+	WORD $0x0f10a529 // sshll v9.4s, v9.4h, #0
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
+	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
+	WORD $0x3d800827 // str q7, [x1, #32]
+	WORD $0x3d800808 // str q8, [x0, #32]
+	WORD $0xbd400c67 // ldr s7, [x3, #12]
+	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
+	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
+	WORD $0x4ea134e8 // cmgt v8.4s, v7.4s, v1.4s
+	WORD $0x6ea644e7 // ushl v7.4s, v7.4s, v6.4s
+	WORD $0x4ea784a7 // add v7.4s, v5.4s, v7.4s
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x6f3f04e8 // ushr v8.4s, v7.4s, #1
+	WORD $0x4e221d08 // and v8.16b, v8.16b, v2.16b
+	WORD $0x4ea38508 // add v8.4s, v8.4s, v3.4s
+	WORD $0xbd400c49 // ldr s9, [x2, #12]
+	WORD $0x0f08a529 // sshll v9.8h, v9.8b, #0
+	WORD $0x0f10a529 // sshll v9.4s, v9.4h, #0
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
+	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
+	WORD $0x3d800c27 // str q7, [x1, #48]
+	WORD $0x3d800c08 // str q8, [x0, #48]
 	ADD $16, R3
-	ADD $64, R1
 	ADD $16, R2
+	ADD $64, R1
 	ADD $64, R0
 	SUBS $16, R6
 	BGT loop6

@@ -1,0 +1,116 @@
+package kernel
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/half"
+)
+
+const (
+	stripLen  = 1024     // what package optim passes at once
+	tileLen   = 64 << 10 // fits in the second-level cache
+	memoryLen = 64 << 20 // fits in no cache
+)
+
+// fill repeats a short random pattern, which is quicker than drawing all numbers.
+func fill(n int, next source) []float32 {
+	r, x := rand.New(rand.NewPCG(1, 2)), make([]float32, n)
+	for i := range min(n, tileLen) {
+		x[i] = next(r)
+	}
+	for i := tileLen; i < n; i += tileLen {
+		copy(x[i:], x[:tileLen])
+	}
+	return x
+}
+
+func square(r *rand.Rand) float32 { return abs(spread(16)(r)) }
+
+func plausible(n int, first, second source) *operands {
+	o := &operands{
+		c: typical, w: fill(n, spread(4)), m: fill(n, first), v: fill(n, second), grad: fill(n, spread(8)),
+		bf16: make([]uint16, n), mCodes: make([]byte, n), vCodes: make([]byte, n), scales: make([]uint32, blocks(n)), pairs: make([]uint32, 2*blocks(n)),
+	}
+	half.ToBF16(o.bf16, o.w)
+	EncodePair(o.mCodes, o.vCodes, o.pairs, fill(n, first), fill(n, second), 1, 2)
+	return o
+}
+
+func measure(b *testing.B, elements int, run func()) {
+	for b.Loop() {
+		run()
+	}
+	b.ReportMetric(float64(b.N*elements)/1e6/b.Elapsed().Seconds(), "Melem/s")
+}
+
+// benchmarkKernels restores the moments before each call, and that time counts too.
+func benchmarkKernels(b *testing.B, first, second source) {
+	for _, k := range kernels {
+		b.Run(k.name, func(b *testing.B) {
+			eachISA(b, func(b *testing.B) {
+				o, m, v := plausible(stripLen, first, second), fill(stripLen, first), fill(stripLen, second)
+				o.c.Decay = 1
+				measure(b, stripLen, func() {
+					copy(o.m, m)
+					copy(o.v, v)
+					k.run(o)
+				})
+			})
+		})
+	}
+}
+
+func BenchmarkStrip(b *testing.B)           { benchmarkKernels(b, spread(8), square) }
+func BenchmarkDenormalMoments(b *testing.B) { benchmarkKernels(b, denormal, denormal) }
+
+func BenchmarkAdamInMemory(b *testing.B) {
+	c, w, m, v, grad := typical, fill(memoryLen, spread(4)), fill(memoryLen, spread(8)), fill(memoryLen, square), fill(memoryLen, spread(8))
+	eachISA(b, func(b *testing.B) { measure(b, memoryLen, func() { Adam(&c, w, m, v, grad) }) })
+}
+
+// The benchmarks below also use package half. So they run with one instruction
+// set, which GODEBUG=cpu.avx512f=off and GODEBUG=cpu.avx2=off select.
+
+func bf16InMemory() []uint16 {
+	x := make([]uint16, memoryLen)
+	half.ToBF16(x, fill(memoryLen, spread(8)))
+	return x
+}
+
+func BenchmarkNormInMemory(b *testing.B) {
+	grads, grad := bf16InMemory(), make([]float32, stripLen)
+	var s Squares
+	b.Run(Name(), func(b *testing.B) {
+		measure(b, memoryLen, func() {
+			for i := 0; i < memoryLen; i += stripLen {
+				half.FromBF16(grad, grads[i:])
+				s.Add(grad)
+			}
+		})
+	})
+}
+
+// BenchmarkChain is a step on BF16 weights with 8-bit moments. The state is in
+// the cache, while the gradients come from memory and the new weights go there.
+func BenchmarkChain(b *testing.B) {
+	grads, out := bf16InMemory(), bf16InMemory()
+	tile, s := plausible(tileLen, spread(8), square), plausible(stripLen, zero, zero)
+	b.Run(Name(), func(b *testing.B) {
+		measure(b, memoryLen, func() {
+			seed := Noise(rand.Uint32())
+			for i := 0; i < memoryLen; i += stripLen {
+				at, noise := i%tileLen, seed.At(int64(i))
+				weights, mCodes, vCodes := tile.bf16[at:][:stripLen], tile.mCodes[at:][:stripLen], tile.vCodes[at:][:stripLen]
+				scales := tile.pairs[2*blocks(at):][:2*blocks(stripLen)]
+				half.FromBF16(s.grad, grads[i:])
+				half.FromBF16(s.w, weights)
+				DecodePair(s.m, s.v, mCodes, vCodes, scales)
+				Adam(&s.c, s.w, s.m, s.v, s.grad)
+				EncodePair(mCodes, vCodes, scales, s.m, s.v, noise+1<<30, noise+2<<30)
+				RoundBF16(weights, s.w, noise)
+				copy(out[i:], weights)
+			}
+		})
+	})
+}
