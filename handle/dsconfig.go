@@ -1,12 +1,11 @@
 package handle
 
 import (
-	"fmt"
 	"math"
 	"regexp"
 	"strings"
 
-	"github.com/nvmeaio/nvmeaio/internal/textfile"
+	"github.com/nvmeaio/nvmeaio/internal/dsconfig"
 )
 
 // The engine's limits, checked here so that the error can name the JSON key.
@@ -53,15 +52,7 @@ type Offload struct {
 
 // ReadDeepSpeedConfig is [ParseDeepSpeedConfig] of the file at path.
 func ReadDeepSpeedConfig(path string) (*DeepSpeedConfig, error) {
-	text, err := textfile.Read(path, maxConfigSize)
-	if err != nil {
-		return nil, fmt.Errorf("handle: DeepSpeed config: %w", err)
-	}
-	config, err := parseConfig(text)
-	if err != nil {
-		return nil, fmt.Errorf("handle: DeepSpeed config %s: %w", path, err)
-	}
-	return config, nil
+	return dsconfig.Read("handle", path, readConfig)
 }
 
 // ParseDeepSpeedConfig reads up to 1 MiB of JSON or Hjson, in UTF-8 or UTF-16.
@@ -69,133 +60,117 @@ func ReadDeepSpeedConfig(path string) (*DeepSpeedConfig, error) {
 // numbers and booleans may be quoted. A bad value or a repeated key is an
 // error that names the key. docs/config.md lists the keys.
 func ParseDeepSpeedConfig(data []byte) (config *DeepSpeedConfig, err error) {
-	if len(data) > maxConfigSize {
-		err = fmt.Errorf("the text is longer than the limit of %d bytes", maxConfigSize)
-	} else if data, err = textfile.Decode(data); err == nil {
-		config, err = parseConfig(data)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("handle: DeepSpeed config: %w", err)
-	}
-	return config, nil
+	return dsconfig.Parse("handle", data, readConfig)
 }
 
-func parseConfig(text []byte) (*DeepSpeedConfig, error) {
-	tree, err := parseHjson(text)
-	if err != nil {
-		return nil, err
-	}
-	root := newSection(tree)
-	config := &DeepSpeedConfig{AIO: readAIO(root.section("aio"))}
+func readConfig(root *dsconfig.Section) (*DeepSpeedConfig, error) {
+	config := &DeepSpeedConfig{AIO: readAIO(root.Section("aio"))}
 
-	zero := root.switchableSection("zero_optimization")
-	config.SubGroupSize = zero.integer("sub_group_size", defaultSubGroupSize, 0, math.MaxInt64)
+	zero := root.SwitchableSection("zero_optimization")
+	config.SubGroupSize = zero.Int("sub_group_size", defaultSubGroupSize, 0, math.MaxInt64)
 	config.OffloadOptimizer, config.FurtherOptimizerPaths = readOptimizer(zero, &config.SubGroupSize)
 	config.OffloadParam, config.FurtherParamPaths = readParam(zero)
 
 	warnOfStrays(root)
 	warnOfStrays(zero)
-	if root.report.err != nil {
-		return nil, root.report.err
-	}
-	config.Warnings = root.report.warnings
-	return config, nil
+	config.Warnings = root.Warnings()
+	return config, root.Err()
 }
 
-func readAIO(s *section) Config {
+func readAIO(s *dsconfig.Section) Config {
 	c := Config{
-		BlockSize:          int(s.integer("block_size", defaultBlockSize, 1, maxBlockSize)),
-		QueueDepth:         int(s.integer("queue_depth", 8, 1, maxQueueDepth)),
+		BlockSize:          int(s.Int("block_size", defaultBlockSize, 1, maxBlockSize)),
+		QueueDepth:         int(s.Int("queue_depth", 8, 1, maxQueueDepth)),
 		IntraOpParallelism: readParallelism(s),
-		SingleSubmit:       s.boolean("single_submit", false),
-		OverlapEvents:      s.boolean("overlap_events", true),
+		SingleSubmit:       s.Bool("single_submit", false),
+		OverlapEvents:      s.Bool("overlap_events", true),
 	}
 	if c.BlockSize%blockUnit != 0 {
-		s.warn("block_size", "is %d, and is rounded up to a multiple of %d", c.BlockSize, blockUnit)
+		s.Warn("block_size", "is %d, and is rounded up to a multiple of %d", c.BlockSize, blockUnit)
 	}
-	if s.boolean("use_gds", false) {
-		s.warn("use_gds", "is true, but GPUDirect Storage is not supported; device memory is copied through pinned buffers")
+	if s.Bool("use_gds", false) {
+		s.Warn("use_gds", "is true, but GPUDirect Storage is not supported; device memory is copied through pinned buffers")
 	}
-	s.warnOfUnread()
+	s.WarnOfUnread()
 	return c
 }
 
 // readParallelism takes the spelling that DeepSpeed reads, then that of its
 // manual, then the one that its tuner prints.
-func readParallelism(s *section) int {
+func readParallelism(s *dsconfig.Section) int {
 	count, source := int64(defaultParallelism), ""
 	for _, key := range []string{"intra_op_parallelism", "thread_count", "num_threads"} {
-		switch n := s.integer(key, 0, 1, maxParallelism); {
+		switch n := s.Int(key, 0, 1, maxParallelism); {
 		case n == 0:
 		case source == "":
 			count, source = n, key
 		case n != count:
-			s.warn(key, "is %d but %s is %d; using %d", n, s.name(source), count, count)
+			s.Warn(key, "is %d but %s is %d; using %d", n, s.Name(source), count, count)
 		}
 	}
 	return int(count)
 }
 
-func readOptimizer(zero *section, subGroupSize *int64) (_ Offload, furtherPaths []string) {
+func readOptimizer(zero *dsconfig.Section, subGroupSize *int64) (_ Offload, furtherPaths []string) {
 	s, o, furtherPaths := readOffload(zero, "offload_optimizer", "cpu_offload", 4)
 	for _, key := range []string{"pipeline_read", "pipeline_write", "fast_init"} {
-		s.boolean(key, false) // a sweep always pipelines, and zeros cost nothing to create
+		s.Bool(key, false) // a sweep always pipelines, and zeros cost nothing to create
 	}
-	s.fraction("cpuadam_cores_perc", 0.8)
-	ratio, super := s.fraction("ratio", 1), s.boolean("super_offload", false)
-	s.warnOfUnread()
+	s.Float("cpuadam_cores_perc", 0.8, dsconfig.Fraction)
+	ratio, super := s.Float("ratio", 1, dsconfig.Fraction), s.Bool("super_offload", false)
+	s.WarnOfUnread()
 	if o.Device != "nvme" {
 		return o, furtherPaths
 	}
 	if ratio < 1 {
-		s.warn("ratio", "is %v, which has no effect; all that the program puts in the store is offloaded", ratio)
+		s.Warn("ratio", "is %v, which has no effect; all that the program puts in the store is offloaded", ratio)
 	}
 	if super {
-		s.warn("super_offload", "is true, but SuperOffload is not supported")
+		s.Warn("super_offload", "is true, but SuperOffload is not supported")
 	}
 	if *subGroupSize == 0 {
 		*subGroupSize = defaultSubGroupSize
-		zero.warn("sub_group_size", "is 0, which leaves no memory budget; using %d", *subGroupSize)
+		zero.Warn("sub_group_size", "is 0, which leaves no memory budget; using %d", *subGroupSize)
 	}
 	if o.BufferCount > math.MaxInt64/4 / *subGroupSize {
-		s.fail("buffer_count", "x %s x 4 bytes is too large a budget: %d x %d x 4", zero.name("sub_group_size"), o.BufferCount, *subGroupSize)
+		s.Fail("buffer_count", "x %s x 4 bytes is too large a budget: %d x %d x 4", zero.Name("sub_group_size"), o.BufferCount, *subGroupSize)
 	}
 	return o, furtherPaths
 }
 
-func readParam(zero *section) (_ Offload, furtherPaths []string) {
+func readParam(zero *dsconfig.Section) (_ Offload, furtherPaths []string) {
 	s, o, furtherPaths := readOffload(zero, "offload_param", "cpu_offload_param", 5)
-	o.BufferSize = s.integer("buffer_size", 1e8, o.leastBuffers(), math.MaxInt64)
-	s.integer("max_in_cpu", 1e9, 0, math.MaxInt64) // a ceiling that a store never nears: it caches nothing
-	s.warnOfUnread()
+	o.BufferSize = s.Int("buffer_size", 1e8, o.leastBuffers(), math.MaxInt64)
+	s.Int("max_in_cpu", 1e9, 0, math.MaxInt64) // a ceiling that a store never nears: it caches nothing
+	s.WarnOfUnread()
 	if o.Device == "nvme" && o.BufferCount > math.MaxInt64/o.BufferSize {
-		s.fail("buffer_count", "x %s is too large a budget: %d x %d", s.name("buffer_size"), o.BufferCount, o.BufferSize)
+		s.Fail("buffer_count", "x %s is too large a budget: %d x %d", s.Name("buffer_size"), o.BufferCount, o.BufferSize)
 	}
 	return o, furtherPaths
 }
 
 // readOffload reads the keys that both offload sections have. oldKey is the
 // switch that stood for the section before NVMe offload existed.
-func readOffload(zero *section, key, oldKey string, bufferCount int64) (s *section, o Offload, furtherPaths []string) {
-	s = zero.section(key)
-	o.Device = s.choice("device", "none", "cpu", "nvme")
-	paths := s.paths("nvme_path")
+func readOffload(zero *dsconfig.Section, key, oldKey string, bufferCount int64) (s *dsconfig.Section, o Offload, furtherPaths []string) {
+	s = zero.Section(key)
+	o.Device = s.Choice("device", "none", "cpu", "nvme")
+	paths := s.Paths("nvme_path")
 	if len(paths) > 0 {
 		o.NVMePath, furtherPaths = paths[0], append(furtherPaths, paths[1:]...)
 	}
-	o.BufferCount = s.integer("buffer_count", bufferCount, o.leastBuffers(), math.MaxInt64)
-	s.boolean("pin_memory", true) // swap buffers are always pinned, as in DeepSpeed
-	if zero.boolean(oldKey, false) {
-		if _, both := zero.lookup(key); both {
-			zero.fail(oldKey, "and %s are both set; keep only the second", zero.name(key))
+	o.BufferCount = s.Int("buffer_count", bufferCount, o.leastBuffers(), math.MaxInt64)
+	s.Bool("pin_memory", true) // swap buffers are always pinned, as in DeepSpeed
+	if zero.Bool(oldKey, false) {
+		if zero.Has(key) {
+			zero.Fail(oldKey, "and %s are both set; keep only the second", zero.Name(key))
 		}
 		o.Device = "cpu"
 	}
 	for i := 0; i < len(paths) && o.Device == "nvme"; i++ {
 		if path := paths[i]; strings.HasPrefix(path, "~") || strings.Contains(path, "$") {
-			s.warn("nvme_path", "is %s, and is used as written: ~ and $ are not expanded", describe(path))
+			s.Warn("nvme_path", "is %s, and is used as written: ~ and $ are not expanded", dsconfig.Describe(path))
 		} else if runOnPath.MatchString(path) {
-			s.warn("nvme_path", "is %s, and is used as written: a value without quotes runs to the end of its line", describe(path))
+			s.Warn("nvme_path", "is %s, and is used as written: a value without quotes runs to the end of its line", dsconfig.Describe(path))
 		}
 	}
 	return s, o, furtherPaths
@@ -211,21 +186,21 @@ func (o Offload) leastBuffers() int64 {
 
 // warnOfStrays looks through a section that is mostly not ours for keys that
 // are ours but misspelt or misplaced, which would silently leave the defaults.
-func warnOfStrays(s *section) {
-	for _, key := range s.unread() {
-		switch strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "").Replace(key)) {
+func warnOfStrays(s *dsconfig.Section) {
+	for _, key := range s.Unread() {
+		switch dsconfig.Plain(key) {
 		case "aio":
-			s.warn(key, `is ignored; the section is "aio", at the top level`)
+			s.Warn(key, `is ignored; the section is "aio", at the top level`)
 		case "zerooptimization", "zerooptimisation":
-			s.warn(key, `is ignored; the section is "zero_optimization", at the top level`)
+			s.Warn(key, `is ignored; the section is "zero_optimization", at the top level`)
 		case "offloadoptimizer", "offloadoptimiser":
-			s.warn(key, `is ignored; the section is "offload_optimizer", inside "zero_optimization"`)
+			s.Warn(key, `is ignored; the section is "offload_optimizer", inside "zero_optimization"`)
 		case "offloadparam", "offloadparams":
-			s.warn(key, `is ignored; the section is "offload_param", inside "zero_optimization"`)
+			s.Warn(key, `is ignored; the section is "offload_param", inside "zero_optimization"`)
 		case "subgroupsize":
-			s.warn(key, `is ignored; the key is "sub_group_size", inside "zero_optimization"`)
+			s.Warn(key, `is ignored; the key is "sub_group_size", inside "zero_optimization"`)
 		case "blocksize", "queuedepth", "intraopparallelism", "threadcount", "numthreads", "singlesubmit", "overlapevents":
-			s.warn(key, `is ignored; it belongs inside "aio"`)
+			s.Warn(key, `is ignored; it belongs inside "aio"`)
 		}
 	}
 }

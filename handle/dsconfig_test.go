@@ -13,6 +13,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/dsconfig"
 )
 
 const fullConfig = `{
@@ -188,11 +189,11 @@ func TestConfigWarnings(t *testing.T) {
 		}
 	}
 	var keys strings.Builder
-	for i := range 10 * maxWarnings {
+	for i := range 10 * dsconfig.MaxWarnings {
 		fmt.Fprintf(&keys, "k%d: 1\n", i)
 	}
-	if got := parsed(t, inAIO(keys.String())).Warnings; len(got) != maxWarnings+1 {
-		t.Errorf("%d warnings, want %d and a last word", len(got), maxWarnings)
+	if got := parsed(t, inAIO(keys.String())).Warnings; len(got) != dsconfig.MaxWarnings+1 {
+		t.Errorf("%d warnings, want %d and a last word", len(got), dsconfig.MaxWarnings)
 	}
 }
 
@@ -202,7 +203,7 @@ func isShortLine(message string) bool {
 }
 
 func TestConfigRefusals(t *testing.T) {
-	const many = maxConfigSize/2 - 100
+	const many = dsconfig.MaxSize/2 - 100
 	for _, c := range []struct{ text, want string }{
 		{inAIO(`"block_size": 0`), "aio.block_size is 0; want a whole number from 1 to 1073741824"},
 		{inAIO(`"block_size": "1M"`), `aio.block_size is "1M"`},
@@ -249,7 +250,7 @@ func TestConfigRefusals(t *testing.T) {
 		{"{} {}", "trailing characters"},
 		{"{}\n\x00{", "line 2 has a NUL byte"},
 		{"{\"a\": \"\xff\"}", "not valid UTF-8"},
-		{"{}" + strings.Repeat(" ", maxConfigSize), "longer than the limit"},
+		{"{}" + strings.Repeat(" ", dsconfig.MaxSize), "longer than the limit"},
 		{strings.Repeat("[", 2*many), "nested too deeply"},
 		{"{a:" + strings.Repeat("[", many) + strings.Repeat("]", many) + "}", "nested too deeply"},
 		{strings.Repeat("{a:\n", many/2), "nested too deeply"},
@@ -275,7 +276,7 @@ func TestReadConfigErrors(t *testing.T) {
 		t.Errorf("a missing file gives %v", err)
 	}
 	huge := fileWith(t, nil)
-	check(t, os.Truncate(huge, maxConfigSize+1))
+	check(t, os.Truncate(huge, dsconfig.MaxSize+1))
 	for _, path := range []string{t.TempDir(), huge, fileWith(t, []byte("{"))} {
 		if _, err := ReadDeepSpeedConfig(path); err == nil || !strings.Contains(err.Error(), filepath.Base(path)) {
 			t.Errorf("got %v, want an error that names %s", err, path)
@@ -345,7 +346,7 @@ func FuzzParseDeepSpeedConfig(f *testing.F) {
 		if o := config.OffloadOptimizer; o.Device == "nvme" && o.BufferCount*config.SubGroupSize*4 <= 0 {
 			t.Errorf("no budget: %+v", config)
 		}
-		if strings.HasPrefix(text, "{") && !strings.Contains(text, "\x00") && len(text) < maxConfigSize/128 {
+		if strings.HasPrefix(text, "{") && !strings.Contains(text, "\x00") && len(text) < dsconfig.MaxSize/128 {
 			wantSettings(t, parsed(t, "# note\n"+text), *config)
 		}
 	})

@@ -1,4 +1,4 @@
-package handle
+package dsconfig
 
 import (
 	"bytes"
@@ -12,10 +12,7 @@ import (
 	"github.com/hjson/hjson-go/v4"
 )
 
-const (
-	maxConfigSize = 1 << 20 // real configs have a few KiB
-	maxRescan     = 1 << 28 // bytes; see checkLines
-)
+const maxRescan = 1 << 28 // bytes; see checkLines
 
 var (
 	// An escaped backslash is matched too, so that it starts no escape.
@@ -87,7 +84,7 @@ func explainSyntax(err error) error {
 		message, line, place = m[1], ", at or before line "+m[2], fmt.Sprintf("line %s, column %s: ", m[2], m[3])
 	}
 	if m := parserDuplicate.FindStringSubmatch(message); m != nil {
-		return fmt.Errorf("duplicate key %s: it is given twice in one object%s", describe(m[1]), line)
+		return fmt.Errorf("duplicate key %s: it is given twice in one object%s", Describe(m[1]), line)
 	}
 	switch {
 	case strings.HasPrefix(message, "Cannot unmarshal into"):

@@ -1,0 +1,47 @@
+// Package dsconfig reads the text of a DeepSpeed config, and gives typed access
+// to its sections. What the keys mean is up to its callers.
+package dsconfig
+
+import (
+	"fmt"
+
+	"github.com/nvmeaio/nvmeaio/internal/textfile"
+)
+
+// MaxSize is the limit of a config, in bytes. Real ones have a few KiB.
+const MaxSize = 1 << 20
+
+// Read is Parse of the file at path.
+func Read[T any](pkg, path string, convert func(root *Section) (*T, error)) (*T, error) {
+	text, err := textfile.Read(path, MaxSize)
+	if err != nil {
+		return nil, fmt.Errorf("%s: DeepSpeed config: %w", pkg, err)
+	}
+	config, err := parse(text, convert)
+	if err != nil {
+		return nil, fmt.Errorf("%s: DeepSpeed config %s: %w", pkg, path, err)
+	}
+	return config, nil
+}
+
+// Parse returns what convert makes of JSON or Hjson in UTF-8 or UTF-16. It keeps
+// none of data. Its errors begin with pkg, the name of the caller's package.
+func Parse[T any](pkg string, data []byte, convert func(root *Section) (*T, error)) (config *T, err error) {
+	if len(data) > MaxSize {
+		err = fmt.Errorf("the text is longer than the limit of %d bytes", MaxSize)
+	} else if data, err = textfile.Decode(data); err == nil {
+		config, err = parse(data, convert)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: DeepSpeed config: %w", pkg, err)
+	}
+	return config, nil
+}
+
+func parse[T any](text []byte, convert func(root *Section) (*T, error)) (*T, error) {
+	tree, err := parseHjson(text)
+	if err != nil {
+		return nil, err
+	}
+	return convert(newSection(tree))
+}

@@ -1,0 +1,159 @@
+package optim
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/dsconfig"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// A DeepSpeedConfig holds the settings of a ds_config.json that concern the
+// optimizer step, with DeepSpeed's defaults filled in. It shares no memory with
+// the text that it came from, and its Schedule is safe for concurrent use.
+type DeepSpeedConfig struct {
+	// Config is ready for [New]. Its Budget is left to the caller, who can take
+	// the one that [swap.OpenOptimizerStore] returns.
+	Config Config
+	// DType is that of the weights: F16 or BF16 if that section is enabled, else F32.
+	DType swap.DType
+	// AccumulationSteps is the number of micro-batches in a step. DeepSpeed divides
+	// each loss by it. A trainer must do so itself, since Step takes the sum.
+	AccumulationSteps int64
+	// Warnings has a line for each unknown key and each setting that does not
+	// take effect as written. A program should show them.
+	Warnings []string
+}
+
+// DeepSpeedOptions supply what a ds_config.json leaves to the program. They are
+// not used after the call that gets them.
+type DeepSpeedOptions struct {
+	// Auto has values for the keys that are "auto", under their full names, such
+	// as "optimizer.params.lr". Each counts as if the file had its JSON. An entry
+	// has no effect if its key is not "auto", so one map can serve many files.
+	Auto map[string]any
+	// Ranks is the number of data-parallel ranks; zero is 1. It matters only where
+	// AccumulationSteps follows from the batch sizes.
+	Ranks int
+}
+
+// ReadDeepSpeedConfig is [ParseDeepSpeedConfig] of the file at path.
+func ReadDeepSpeedConfig(path string, opts DeepSpeedOptions) (*DeepSpeedConfig, error) {
+	return dsconfig.Read("optim", path, opts.read)
+}
+
+// ParseDeepSpeedConfig reads the sections optimizer, scheduler, gradient_clipping,
+// fp16 and bf16 of up to 1 MiB of JSON or Hjson, in UTF-8 or UTF-16.
+//
+// An "auto" never means the default: one error names all that matter and that
+// opts.Auto has no value for. A bad value, an unknown optimizer or scheduler, and
+// a setting that this package cannot honour are errors that name the key.
+// docs/config.md lists the keys.
+func ParseDeepSpeedConfig(data []byte, opts DeepSpeedOptions) (*DeepSpeedConfig, error) {
+	return dsconfig.Parse("optim", data, opts.read)
+}
+
+var (
+	anAmount = dsconfig.Range{Most: math.MaxFloat32, Words: "a number from 0 to 3.4e38"}
+	aDecay   = dsconfig.Range{Most: math.Nextafter(1, 0), Words: "a number of at least 0 and less than 1"}
+	anEps    = dsconfig.Range{Least: leastNormal, Most: math.MaxFloat32, Words: "a number from 1.2e-38 to 3.4e38"}
+	aScale   = dsconfig.Range{Most: mostScale, Words: "a number from 0 to 2^64"}
+)
+
+func (opts DeepSpeedOptions) read(root *dsconfig.Section) (*DeepSpeedConfig, error) {
+	if err := checkRange("DeepSpeedOptions.Ranks", opts.Ranks, 0, math.MaxInt32); err != nil {
+		return nil, err
+	}
+	root.ResolveAuto(opts.Auto)
+	d := new(DeepSpeedConfig)
+	params := readOptimizer(root, &d.Config)
+	readScheduler(root, params, &d.Config)
+	if d.Config.ClipNorm = root.Float("gradient_clipping", 1, anAmount); !root.Mentions("gradient_clipping") {
+		root.Warn("gradient_clipping", "is not set; using 1, as DeepSpeed 0.19.6 does. Older versions did not clip: write 0 for that")
+	}
+	d.DType = readPrecision(root, &d.Config)
+	d.AccumulationSteps = readAccumulation(root, int64(cmp.Or(opts.Ranks, 1)))
+	warnOfStrays(root)
+	d.Warnings = root.Warnings()
+
+	err := root.Err()
+	if keys := root.Unresolved(); len(keys) > 0 {
+		auto := fmt.Errorf(`these keys are "auto", and need a value in the file or in DeepSpeedOptions.Auto: %s`, strings.Join(keys, ", "))
+		if err == nil {
+			return nil, auto
+		}
+		err = fmt.Errorf("%w. Also, %w", err, auto)
+	}
+	return d, err
+}
+
+// No optimizer or scheduler has more settings than this.
+const mostParams = 20
+
+// readTyped reads the frame that the sections optimizer and scheduler share. The
+// type is "" if it is not one of types, and the caller then leaves params alone.
+func readTyped(root *dsconfig.Section, key string, types ...string) (typ string, params *dsconfig.Section) {
+	s := root.Section(key)
+	if !s.Mentions("type") && len(s.Unread()) > 0 {
+		s.Fail("type", "is missing; want one of %s", strings.Join(types, ", "))
+	}
+	typ, params = s.OneOf("type", types...), s.Section("params")
+	if s.IsUnresolved("type") {
+		// Any of them may matter, so the same error names those that are "auto".
+		keys := params.Unread()
+		for _, key := range keys[:min(len(keys), mostParams)] {
+			params.Has(key)
+		}
+	}
+	s.Ignore("legacy_fusion") // chooses among DeepSpeed's kernels
+	s.WarnOfUnread()
+	return typ, params
+}
+
+// refuseUnread fails as DeepSpeed does, which passes params on as arguments.
+func refuseUnread(params *dsconfig.Section, typ string) {
+	for _, key := range params.Unread() {
+		params.Fail(key, "is not a setting of %s", typ)
+	}
+}
+
+// refuseUnless fails unless a switch has the only value that is supported, its default.
+func refuseUnless(s *dsconfig.Section, key string, supported bool) {
+	if s.Bool(key, supported) != supported {
+		s.Fail(key, "is %t, which is not supported", !supported)
+	}
+}
+
+// allResolved reports whether the values so far are real ones, which can be held against each other.
+func allResolved(s *dsconfig.Section) bool { return len(s.Unresolved()) == 0 }
+
+func readAccumulation(root *dsconfig.Section, ranks int64) int64 {
+	const steps, whole, micro = "gradient_accumulation_steps", "train_batch_size", "train_micro_batch_size_per_gpu"
+	if root.Mentions(steps) || !root.Mentions(whole) || !root.Mentions(micro) {
+		return root.Int(steps, 1, 1, math.MaxInt32)
+	}
+	batch, microBatch := root.Int(whole, 1, 1, math.MaxInt32), root.Int(micro, 1, 1, math.MaxInt32)
+	if batch%(microBatch*ranks) != 0 && allResolved(root) {
+		root.Fail(whole, "is %d, which is no multiple of %s x DeepSpeedOptions.Ranks, %d x %d", batch, micro, microBatch, ranks)
+	}
+	return batch / (microBatch * ranks)
+}
+
+// strayKeys has the right spelling of keys that would silently leave a default.
+var strayKeys = map[string]string{
+	"optimizer": "optimizer", "optimiser": "optimizer",
+	"scheduler": "scheduler", "lrscheduler": "scheduler",
+	"gradientclipping": "gradient_clipping", "gradientclip": "gradient_clipping", "maxgradnorm": "gradient_clipping",
+	"fp16": "fp16", "float16": "fp16", "bf16": "bf16", "bfloat16": "bf16",
+	"gradientaccumulationsteps": "gradient_accumulation_steps",
+}
+
+func warnOfStrays(root *dsconfig.Section) {
+	for _, key := range root.Unread() {
+		if right := strayKeys[dsconfig.Plain(key)]; right != "" && right != key {
+			root.Warn(key, "is ignored; the key is %q", right)
+		}
+	}
+}
