@@ -25,6 +25,7 @@ type Loan struct {
 
 	budget *transfer.Budget
 	entry  *catalog.Entry
+	stamp  catalog.Stamp
 	buffer *pinmem.Buffer
 	size   int64
 	kept   atomic.Bool
@@ -138,7 +139,7 @@ func (p *prefetcher) next(names []string) (*Loan, error) {
 // one again, or empties the queue if more has changed or the room is needed.
 func (p *prefetcher) refresh() {
 	stale, rest := p.queue[0], p.queue[1:]
-	if len(rest) == 0 || !p.store.catalog.Working.IsCurrent(rest[0].entry) {
+	if len(rest) == 0 || !p.store.catalog.Working.IsCurrent(rest[0].stamp) {
 		p.discard()
 		return
 	}
@@ -154,7 +155,7 @@ func (p *prefetcher) refresh() {
 // isCurrentAfterPuts reports whether l has the value that Get would return.
 func (p *prefetcher) isCurrentAfterPuts(l *Loan) bool {
 	err := p.store.async.awaitPutsOf(p.ctx, []string{l.Name})
-	return err == nil && p.store.catalog.Working.IsCurrent(l.entry)
+	return err == nil && p.store.catalog.Working.IsCurrent(l.stamp)
 }
 
 // fill reads ahead as far as the budget allows, a batch at a time, so that
@@ -221,9 +222,9 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 	return n, err
 }
 
-// newLoan adds a loan for e to the queue.
+// newLoan adds a loan for e, which the caller holds, to the queue.
 func (p *prefetcher) newLoan(e *catalog.Entry) (*Loan, error) {
-	l := &Loan{budget: p.budget, entry: e, size: p.store.padded(e.Size)}
+	l := &Loan{budget: p.budget, entry: e, stamp: e.Stamp(), size: p.store.padded(e.Size)}
 	var err error
 	if l.buffer, err = p.budget.TryAlloc(l.size, len(p.queue) > 0); err != nil {
 		return nil, tensor.Failed(e.Name, err)

@@ -324,3 +324,16 @@ func TestSweepIsRefusedIfTheFreeSpaceIsSmallHoles(t *testing.T) {
 	w.incremented(groups)
 	w.verify()
 }
+
+// A value that is overwritten in place keeps its entry in the catalog.
+func TestPrefetchSeesASweepInPlace(t *testing.T) {
+	w := newWorkbench(t, swap.Options{})
+	names := w.addMany(3, 5000) // one batch, so all are read before the first turn
+	groups := []swap.Group{{Update: names[1:]}}
+	_, err := w.loop(t.Context(), names, 0, func(int, *swap.Loan) bool {
+		w.ok(w.Sweep(t.Context(), groups, swap.SweepOptions{}, increment))
+		w.incremented(groups)
+		return true
+	})
+	w.ok(err)
+}

@@ -2,6 +2,7 @@ package swap
 
 import (
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
@@ -17,9 +18,8 @@ type load struct {
 	segments []segment // for each operand of each part
 	order    []int     // of the segments in the buffer
 
-	reads []transfer.Job
-	read  *transfer.Batch
-	left  atomic.Int64 // elements that are not through the function yet
+	read *transfer.Batch
+	left atomic.Int64 // elements that are not through the function yet
 }
 
 // A part is the elements of one group that are in a load.
@@ -50,6 +50,9 @@ type loadCutter struct {
 	group  int
 	offset int64
 	open   *sharedChunk // the last that was started
+
+	reads           []transfer.Job
+	parts, segments int // how many the last load had
 }
 
 // more moves on to the next element, and reports whether there is one.
@@ -60,9 +63,10 @@ func (c *loadCutter) more() bool {
 	return c.group < len(c.plan.groups)
 }
 
-// fill gives l as many of the next elements as its buffer takes.
-func (c *loadCutter) fill(l *load) {
-	l.parts, l.segments = l.parts[:0], l.segments[:0]
+// fill gives l as many of the next elements as its buffer takes. It returns the
+// reads for them, in a list that the next call reuses.
+func (c *loadCutter) fill(l *load) []transfer.Job {
+	l.parts, l.segments = slices.Grow(l.parts[:0], c.parts), slices.Grow(l.segments[:0], c.segments)
 	p, elements := c.plan, int64(0)
 	for room := int64(len(l.buffer)); room > 0 && c.more(); {
 		g := &p.groups[c.group]
@@ -88,7 +92,8 @@ func (c *loadCutter) fill(l *load) {
 		}
 	}
 	l.left.Store(elements)
-	p.layOut(l)
+	c.parts, c.segments, c.reads = len(l.parts), len(l.segments), p.layOut(l, c.reads[:0])
+	return c.reads
 }
 
 // add appends a part and its segments, whose memory has only its length so far.
@@ -104,33 +109,33 @@ func (l *load) add(t part) {
 	}
 }
 
-// layOut gives each segment its place in the buffer, and lists the reads.
-func (p *sweepPlan) layOut(l *load) {
+// layOut gives each segment its place in the buffer, and appends the load's reads.
+func (p *sweepPlan) layOut(l *load, reads []transfer.Job) []transfer.Job {
 	l.order = streamOrder(l.order, len(l.segments), func(i int) int32 { return l.segments[i].stream })
-	l.reads = l.reads[:0]
 	free := l.buffer
 	for _, i := range l.order {
 		s := &l.segments[i]
 		n := len(s.memory)
 		if s.memory, free = free[:n], free[p.store.padded(int64(n)):]; s.role != catalog.Write {
-			l.reads = append(l.reads, p.job(p.old.Tensor(s.old), s))
+			reads = append(reads, p.job(p.old.Tensor(s.old), s))
 		}
 	}
 	if c := l.parts[len(l.parts)-1].scales.after; c != nil {
-		l.reads = append(l.reads, p.job(p.old.Tensor(c.old), &c.segment))
+		reads = append(reads, p.job(p.old.Tensor(c.old), &c.segment))
 	}
+	return reads
 }
 
 // writes yields the writes of l, and of the shared chunks that it has completed.
 func (p *sweepPlan) writes(l *load, chunks []*segment) iter.Seq[transfer.Job] {
 	return func(yield func(transfer.Job) bool) {
 		for _, i := range l.order {
-			if s := &l.segments[i]; s.role != catalog.Read && !yield(p.job(p.claim.New.Tensor(s.next), s)) {
+			if s := &l.segments[i]; s.role != catalog.Read && !yield(p.job(p.claim.New(s.next), s)) {
 				return
 			}
 		}
 		for _, s := range chunks {
-			if !yield(p.job(p.claim.New.Tensor(s.next), s)) {
+			if !yield(p.job(p.claim.New(s.next), s)) {
 				return
 			}
 		}

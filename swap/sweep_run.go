@@ -128,8 +128,7 @@ func (w *sweep) feed() {
 			w.fail(err)
 			return
 		}
-		cutter.fill(l)
-		l.read = w.plan.store.transfers.StartRead(w.ctx, l.reads, nil, nil)
+		l.read = w.plan.store.transfers.StartRead(w.ctx, cutter.fill(l), nil, nil)
 		w.tiles.loads <- l
 	}
 }

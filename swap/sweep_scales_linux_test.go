@@ -1,145 +1,77 @@
 package swap_test
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
-	"math/rand/v2"
-	"slices"
-	"sync/atomic"
+	"math"
+	"strings"
 	"testing"
 
-	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/internal/pinned"
-	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
-// addZeros is add for a tensor that takes no space.
-func (w *workbench) addZeros(name string, dtype swap.DType, elements int) string {
-	w.Helper()
-	info := vector(name, dtype, elements)
-	w.ok(w.PutZeros(w.Context(), info))
-	w.want[name] = make([]byte, info.Size())
-	return name
-}
-
-func (w *workbench) elementsOf(g swap.Group) int {
-	info, err := w.Stat(slices.Concat(g.Update, g.Read, g.Write)[0])
-	w.ok(err)
-	return int(info.Shape[0])
-}
-
-func blocksOf(elements, blockLen int) int { return (elements + blockLen - 1) / blockLen }
-
-// checkedSweep runs a sweep that compares each tile with what the store should
-// hold and replaces it with random bytes. It returns the bytes of the largest tile.
-func (w *workbench) checkedSweep(groups []swap.Group, opts swap.SweepOptions, seed uint64) (largest int64) {
-	w.Helper()
-	next, elements, seen := maps.Clone(w.want), make([]int, len(groups)), make([]atomic.Int64, len(groups))
-	for i, g := range groups {
-		elements[i] = w.elementsOf(g)
-		for j, name := range slices.Concat(g.Update, g.Write, []string{g.Scales}) {
-			if name != "" {
-				next[name] = testenv.Random(seed<<32+uint64(i<<8+j), len(w.want[name]))
-			}
-		}
+func TestScalesNeedNoMoreThanTheSmallestTile(t *testing.T) {
+	const elements, tile = 5<<20 + 77, 64 << 10 // two chunks of scales and a ragged one
+	w := newWorkbench(t, swap.Options{})
+	groups := []swap.Group{
+		{Update: []string{w.add("a", swap.U8, elements)}, Scales: w.add("a.scales", swap.F64, blocksOf(elements, 256)), BlockLen: 256},
+		{Read: []string{w.add("b", swap.U8, tile)}, Scales: w.addZeros("b.scales", swap.F32, tile/256), BlockLen: 256},
 	}
-	var most atomic.Int64
-	w.ok(w.Sweep(w.Context(), groups, opts, func(t swap.Tile) error {
-		g, n, begin, end := groups[t.Group], elements[t.Group], int(t.Offset), int(t.Offset)+t.Len
-		seen[t.Group].Add(int64(t.Len))
-		if t.Len == 0 || g.BlockLen > 0 && begin%g.BlockLen != 0 {
-			return fmt.Errorf("group %d has a tile from %d to %d", t.Group, begin, end)
-		}
-		size := int64(0)
-		replace := func(name string, got []byte, from, to int) error {
-			want := w.want[name][from:to]
-			if slices.Contains(g.Write, name) {
-				want = make([]byte, to-from)
+	base := pinmem.ReadStats().Bytes
+	for seed, opts := range []swap.SweepOptions{{Budget: tile}, {Budget: tile, Workers: 64, TileSize: 1}} {
+		w.checkedSweep(groups, opts, uint64(seed))
+		w.withinBudget(base, tile)
+	}
+	w.verify()
+	w.fails(w.Sweep(t.Context(), groups, swap.SweepOptions{Budget: tile - 1}, increment), swap.ErrBudget)
+}
+
+func TestOneBlockMayCoverAGroup(t *testing.T) {
+	w := newWorkbench(t, swap.Options{})
+	for _, blockLen := range []int{200_001, math.MaxInt} {
+		groups := []swap.Group{{Update: []string{w.add("a", swap.U8, 200_001)}, Scales: w.add("scale", swap.F32, 1), BlockLen: blockLen}}
+		w.ok(w.Sweep(t.Context(), groups, swap.SweepOptions{TileSize: 1}, func(tile swap.Tile) error {
+			if tile.Len != 200_001 || len(tile.Scales) != 4 {
+				return fmt.Errorf("a tile has %d elements and %d bytes of scales", tile.Len, len(tile.Scales))
 			}
-			if !bytes.Equal(got, want) || cap(got) != len(got) {
-				return fmt.Errorf("wrong memory for %s from %d to %d", name, begin, end)
-			}
-			size += int64(copy(got, next[name][from:to]))
 			return nil
-		}
-		memory := slices.Concat(t.Update, t.Read, t.Write)
-		for i, name := range slices.Concat(g.Update, g.Read, g.Write) {
-			bits := 8 * len(w.want[name]) / n
-			if err := replace(name, memory[i], begin*bits/8, end*bits/8); err != nil {
-				return err
-			}
-		}
-		if g.Scales != "" {
-			entry := len(w.want[g.Scales]) / blocksOf(n, g.BlockLen)
-			if pinned.Addr(t.Scales)%uintptr(min(entry, 16)) != 0 {
-				return fmt.Errorf("the scales at %d are misaligned", begin)
-			}
-			if err := replace(g.Scales, t.Scales, begin/g.BlockLen*entry, blocksOf(end, g.BlockLen)*entry); err != nil {
-				return err
-			}
-		} else if t.Scales != nil {
-			return fmt.Errorf("group %d got scales", t.Group)
-		}
-		for old := most.Load(); size > old && !most.CompareAndSwap(old, size); old = most.Load() {
-		}
-		return nil
-	}))
-	for i, n := range elements {
-		if seen[i].Load() != int64(n) {
-			w.Fatalf("saw %d of %d elements of group %d", seen[i].Load(), n, i)
-		}
+		}))
+		w.verify()
 	}
-	w.want = next
-	return most.Load()
 }
 
-// randomGroup adds the tensors of a group whose smallest tile is at most 2 MiB.
-func (w *workbench) randomGroup(rng *rand.Rand, name string) swap.Group {
-	pick := func(from ...int) int { return from[rng.IntN(len(from))] }
-	n := pick(0, 1, 4096, 1+rng.IntN(9000), 1+rng.IntN(9000), 1<<16, 1<<18, 1+rng.IntN(600_000))
-	add := func(name string, dtype swap.DType, n int) string {
-		if rng.IntN(3) == 0 {
-			return w.addZeros(name, dtype, n)
+func TestScalesThatDoNotFitAreRefused(t *testing.T) {
+	w := newWorkbench(t, swap.Options{})
+	a, empty := []string{w.add("a", swap.U8, 1000)}, []string{w.add("empty", swap.U8, 0)}
+	for _, size := range []int{0, 3, 12, 16, 17} {
+		w.add(fmt.Sprint(size), swap.U8, size)
+	}
+	w.ok(w.Commit(t.Context()))
+	for _, c := range []struct {
+		group swap.Group
+		want  string
+	}{
+		{swap.Group{Update: a, Scales: "16"}, "BlockLen of 0"},
+		{swap.Group{Update: a, BlockLen: -1}, "BlockLen of -1"},
+		{swap.Group{Update: a, Scales: "absent", BlockLen: 256}, "no such tensor"},
+		{swap.Group{Read: a, Scales: "a", BlockLen: 1}, "only once"},
+		{swap.Group{Update: a, Scales: "0", BlockLen: 256}, "has 0 bytes, but the scales of group 0 need 4 entries"},
+		{swap.Group{Update: a, Scales: "3", BlockLen: 256}, "has 3 bytes"},
+		{swap.Group{Update: a, Scales: "12", BlockLen: 256}, "power of two"},
+		{swap.Group{Update: a, Scales: "17", BlockLen: 256}, "has 17 bytes"},
+		{swap.Group{Update: empty, Scales: "16", BlockLen: 256}, "need 0 entries"},
+		{swap.Group{Scales: "16", BlockLen: 256}, "need 0 entries"},
+	} {
+		if err := w.Sweep(t.Context(), []swap.Group{c.group}, swap.SweepOptions{}, increment); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v, want %q", c.group, err, c.want)
 		}
-		return w.add(name, dtype, n)
 	}
-	var g swap.Group
-	for i := range 1 + rng.IntN(3) {
-		role := []*[]string{&g.Update, &g.Update, &g.Read, &g.Write}[rng.IntN(4)]
-		*role = append(*role, add(fmt.Sprint(name, ".", i), []swap.DType{swap.U8, swap.BF16}[rng.IntN(2)], n))
+	if w.verify(); w.Stats().Uncommitted {
+		t.Error("a refused sweep has changed the store")
 	}
-	if rng.IntN(5) > 0 {
-		g.BlockLen = pick(1, 8, 16, 32, 48, 256, 1<<17)
-		entry := pick(1, 4, 8)
-		if g.BlockLen == 1<<17 {
-			entry = pick(4, 1<<17)
-		}
-		g.Scales = add(name+".scales", swap.U8, blocksOf(n, g.BlockLen)*entry)
-	}
-	return g
-}
 
-func TestSweepWithScalesAndSmallTilesFollowsAModel(t *testing.T) {
-	for seed := range uint64(8) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			rng := rand.New(rand.NewPCG(seed, 12))
-			w := newWorkbench(t, swap.Options{Engine: engineWith(t, aio.Config{})})
-			var groups []swap.Group
-			for i := range 20 {
-				groups = append(groups, w.randomGroup(rng, fmt.Sprint(i)))
-			}
-			for round := range uint64(5) {
-				w.checkedSweep(groups, swap.SweepOptions{
-					Budget:   []int64{2 << 20, 5<<20 + 1, 20 << 20, 0}[rng.IntN(4)],
-					Workers:  []int{0, 2, 40}[rng.IntN(3)],
-					TileSize: []int64{0, 1, 512 << 10, 1 << 62}[rng.IntN(4)],
-				}, round)
-				if w.verify(); rng.IntN(2) == 0 {
-					w.ok(w.Commit(t.Context()))
-				}
-			}
-		})
-	}
+	view, err := w.Snapshot("")
+	w.ok(err)
+	w.fails(view.Sweep(t.Context(), []swap.Group{{Read: a, Scales: "16", BlockLen: 256}}, swap.SweepOptions{}, increment), swap.ErrReadOnly)
+	w.ok(view.Close())
 }

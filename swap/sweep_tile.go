@@ -96,7 +96,7 @@ func (p *sweepPlan) sumTile(t tile) {
 	for i := range segments {
 		if s := &segments[i]; s.role != catalog.Read && p.workerSums(s.operand) {
 			start, memory := s.slice(t.begin, t.end)
-			transfer.Sum(p.claim.New.Tensor(s.next), start, memory)
+			transfer.Sum(p.claim.New(s.next), start, memory)
 		}
 	}
 }

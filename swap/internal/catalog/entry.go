@@ -4,7 +4,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
-// An Entry is one value of a tensor, or inside this package a metadata pair.
+// An Entry is a tensor with the place of its data, or inside this package a metadata pair.
 // Its exported fields never change once it is in a working set.
 type Entry struct {
 	Name    string
@@ -20,6 +20,9 @@ type Entry struct {
 	// state is the working set's, and changes under both of its locks. A view
 	// that shares the entry does not look at it.
 	state state
+	// overwrites counts the sweeps that have changed its data and its checksums in
+	// place. It changes like state, and only while nothing else owns the data.
+	overwrites uint32
 
 	// These change under both the commit lock and the working set's change lock.
 	recordSize int32
@@ -29,6 +32,15 @@ type Entry struct {
 	sums    []uint32
 	storage *storage // nil for a tensor that takes no space
 }
+
+// A Stamp tells the value that an entry had at one time from all later ones.
+type Stamp struct {
+	entry      *Entry
+	overwrites uint32
+}
+
+// Stamp returns the stamp of the present value. The caller must hold e.
+func (e *Entry) Stamp() Stamp { return Stamp{e, e.overwrites} }
 
 // A state says whether a current tensor can be read.
 type state uint8

@@ -3,6 +3,9 @@ package catalog
 import (
 	"context"
 	"errors"
+	"maps"
+	"runtime"
+	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
@@ -22,11 +25,20 @@ const (
 // It must be ended with End. Old and New are safe for concurrent use until then.
 type Sweep struct {
 	Old *Hold
-	New *Hold // after Place: the new values, in the order of the names that get one
 
-	set     *WorkingSet
-	edits   []edit
-	inPlace []bool // for each edit
+	set    *WorkingSet
+	claims []claim // in the order of the names that get a new value
+	edits  []edit  // for the values that get new space
+	placed *Hold   // the new entries of edits
+}
+
+// A claim is a tensor that gets a new value. One that is overwritten in place keeps
+// its entry, which saves most of the cost of a sweep of many small tensors.
+type claim struct {
+	entry *Entry
+	old   int      // its place in Old
+	edit  int      // its place in edits, unless it is overwritten
+	sums  []uint32 // the new ones if it is overwritten, and else nil
 }
 
 // Claim starts a sweep over the named tensors. Until its End, no other call can
@@ -41,30 +53,27 @@ func (w *WorkingSet) Claim(ctx context.Context, names []string, roles []Role) (*
 	if err := w.settled(); err != nil {
 		return nil, err
 	}
-	s, entries := &Sweep{set: w, edits: make([]edit, 0, len(names))}, make([]*Entry, len(names))
-	for i, name := range names {
-		find := w.usable
-		if roles[i] == Write {
-			find = w.existing // a spoiled scratch tensor can be replaced
+	s, entries := &Sweep{set: w, claims: make([]claim, 0, len(names))}, w.lookupAll(names)
+	for i, e := range entries {
+		if e == nil {
+			return nil, tensor.Failed(names[i], ErrNoTensor)
 		}
-		e, err := find(name)
-		if err != nil {
+		if err := w.refusal(e); err != nil && roles[i] != Write { // a spoiled scratch tensor can be replaced
 			return nil, err
 		}
-		if entries[i] = e; roles[i] != Read {
-			next := &Entry{Name: e.Name, DType: e.DType, Shape: e.Shape, Size: e.Size, Scratch: e.Scratch}
-			s.edits = append(s.edits, edit{e.key(), e, next})
+		if roles[i] != Read {
+			s.claims = append(s.claims, claim{entry: e, old: i})
 		}
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var twice *Entry
-	for _, e := range s.edits {
-		if e.before.state == sweeping {
-			twice = e.before
+	for _, c := range s.claims {
+		if c.entry.state == sweeping {
+			twice = c.entry
 		}
-		e.before.state = sweeping
+		c.entry.state = sweeping
 	}
 	for i, e := range entries {
 		if roles[i] == Read && e.state == sweeping {
@@ -75,10 +84,30 @@ func (w *WorkingSet) Claim(ctx context.Context, names []string, roles []Role) (*
 		s.unclaim()
 		return nil, tensor.Failed(twice.Name, errors.New("a tensor that is updated or written can be named only once"))
 	}
-	s.inPlace = w.owners.onlyUncommitted(s.edits)
+	w.owners.chooseOverwritten(s.claims)
 	s.Old, w.sweeping = w.hold(entries), true
 	w.revision++
 	return s, nil
+}
+
+// lookupAll returns the tensor of each name, or nil. It needs changeMu. The disk
+// is idle until it returns, so a long list is shared among the cores.
+func (w *WorkingSet) lookupAll(names []string) []*Entry {
+	const leastShare = 1024
+	entries := make([]*Entry, len(names))
+	share := max(len(names)/runtime.GOMAXPROCS(0)+1, leastShare)
+	lookup := func(from int) {
+		for i := from; i < min(from+share, len(names)); i++ {
+			entries[i] = w.lookup(key{name: names[i]})
+		}
+	}
+	var helpers sync.WaitGroup
+	for from := share; from < len(names); from += share {
+		helpers.Go(func() { lookup(from) })
+	}
+	lookup(0)
+	helpers.Wait()
+	return entries
 }
 
 // settled returns why the contents are not a state to build on. It needs changeMu.
@@ -92,36 +121,46 @@ func (w *WorkingSet) settled() error {
 	return nil
 }
 
-// onlyUncommitted reports, for each edit, whether the working set is the only
-// owner of the old data. Nobody else will look at that, so a sweep may overwrite it.
-func (o *owners) onlyUncommitted(edits []edit) []bool {
+// chooseOverwritten gives checksums to the claims whose old data has the working
+// set as its only owner. Nobody else will look at that, so a sweep may overwrite it.
+// It needs changeMu.
+func (o *owners) chooseOverwritten(claims []claim) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	only := make([]bool, len(edits))
-	for i, e := range edits {
-		s := e.before.storage
-		only[i] = s != nil && s.uncommitted && !s.rooted && s.calls == 0
+	var spare []uint32 // so that small tensors share an allocation
+	for i := range claims {
+		e := claims[i].entry
+		if s := e.storage; s != nil && s.uncommitted && !s.rooted && s.calls == 0 && (e.isNew || e.Scratch) {
+			n := len(e.sums)
+			if len(spare) < n {
+				spare = make([]uint32, max(n, min(len(claims)-i, 1024)))
+			}
+			claims[i].sums, spare = spare[:n], spare[n:]
+		}
 	}
-	return only
 }
 
 // Place takes all the space of the new values, so that a sweep which starts
 // cannot run out of it. order has each index of New once, in the order in which
 // the values should lie in the file.
 func (s *Sweep) Place(ctx context.Context, order []int) error {
-	w, entries, ordered := s.set, make([]*Entry, len(s.edits)), make([]*Entry, len(s.edits))
-	for i, e := range s.edits {
-		ordered[i] = s.edits[order[i]].after
-		if entries[i] = e.after; s.inPlace[i] {
-			e.after.storage, e.after.sums = e.before.storage, make([]uint32, format.ChunkCount(e.after.Size))
+	w, entries := s.set, make([]*Entry, 0, len(order))
+	for n, i := range order {
+		if c := &s.claims[i]; c.sums == nil {
+			if s.edits == nil {
+				s.edits = make([]edit, 0, len(order)-n)
+			}
+			e := c.entry
+			next := &Entry{Name: e.Name, DType: e.DType, Shape: e.Shape, Size: e.Size, Scratch: e.Scratch}
+			c.edit, s.edits, entries = len(s.edits), append(s.edits, edit{e.key(), e, next}), append(entries, next)
 		}
 	}
-	inPlace := func(i int) bool { return s.inPlace[order[i]] }
-	w.measureDrives(ctx, ordered, inPlace)
+	skipNone := func(int) bool { return false }
+	w.measureDrives(ctx, entries, skipNone)
 	return w.withRoom(ctx, func() error {
 		w.changeMu.Lock()
 		defer w.changeMu.Unlock()
-		err := w.place(ordered, inPlace, func() error {
+		err := w.place(entries, skipNone, func() error {
 			r := w.reserve
 			for _, e := range s.edits {
 				w.plan(&r, e.before, e.after)
@@ -134,10 +173,22 @@ func (s *Sweep) Place(ctx context.Context, order []int) error {
 			return nil
 		})
 		if err == nil {
-			s.New = w.owners.hold(entries)
+			s.placed = w.owners.hold(entries)
 		}
 		return err
 	})
+}
+
+// New returns, after Place, the new value of the i-th name that gets one. The
+// writer fills in its Sums.
+func (s *Sweep) New(i int) format.Tensor {
+	c := &s.claims[i]
+	if c.sums == nil {
+		return s.placed.Tensor(c.edit)
+	}
+	t := s.Old.Tensor(c.old)
+	t.Sums = c.sums
+	return t
 }
 
 // End switches to the new values if complete is set. Otherwise it keeps the old
@@ -147,23 +198,23 @@ func (s *Sweep) End(complete bool, touched func(i int) bool) {
 	w.changeMu.Lock()
 	defer w.changeMu.Unlock()
 	defer s.Old.Release()
-	if s.New != nil {
-		defer s.New.Release()
+	if s.placed != nil {
+		defer s.placed.Release()
 	}
 	w.sweeping, w.promised = false, 0
 	if complete {
-		w.apply(s.edits, nil)
+		s.complete()
 		return
 	}
 	w.settle()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for i, e := range s.edits {
+	for i, c := range s.claims {
 		if !touched(i) {
 			continue
 		}
 		// No commit has a scratch tensor, so a spoiled one is in the way of none.
-		if w.spoiled[e.key.name] = e.before; !e.before.Scratch {
+		if w.spoiled[c.entry.Name] = c.entry; !c.entry.Scratch {
 			w.incomplete = true
 			w.edits++
 		}
@@ -171,11 +222,37 @@ func (s *Sweep) End(complete bool, touched func(i int) bool) {
 	s.unclaim()
 }
 
+// complete makes the new values current. A read of several tensors is refused
+// until the last of them is, so it never sees old and new values together.
+func (s *Sweep) complete() {
+	w := s.set
+	if len(s.edits) > len(w.changed) { // as after a commit, when growing step by step would be slow
+		changed := make(map[key]*Entry, len(w.changed)+len(s.edits))
+		maps.Copy(changed, w.changed)
+		w.changed = changed
+	}
+	w.apply(s.edits, nil)
+	for _, c := range s.claims {
+		copy(c.entry.sums, c.sums)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range s.claims {
+		if e := c.entry; c.sums != nil {
+			e.state = usable
+			delete(w.spoiled, e.Name)
+			if e.overwrites++; !e.Scratch {
+				w.edits++
+			}
+		}
+	}
+}
+
 // unclaim lets other calls use the old values again. It needs both locks.
 func (s *Sweep) unclaim() {
-	for _, e := range s.edits {
-		if e.before.state = usable; s.set.spoiled[e.key.name] != nil {
-			e.before.state = spoiled
+	for _, c := range s.claims {
+		if c.entry.state = usable; s.set.spoiled[c.entry.Name] != nil {
+			c.entry.state = spoiled
 		}
 	}
 }

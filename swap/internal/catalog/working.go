@@ -126,12 +126,12 @@ func (w *WorkingSet) Stat(name string) (*Entry, error) {
 	return w.existing(name)
 }
 
-// IsCurrent reports whether a read of e's name would return e.
-func (w *WorkingSet) IsCurrent(e *Entry) bool {
+// IsCurrent reports whether a read would return the value of s.
+func (w *WorkingSet) IsCurrent(s Stamp) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now, _ := w.usable(e.Name)
-	return now == e
+	now, _ := w.usable(s.entry.Name)
+	return now != nil && now.Stamp() == s
 }
 
 // Read holds the named tensors as they are at one instant.

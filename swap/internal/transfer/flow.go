@@ -138,8 +138,9 @@ func (f *flow) add(j Job) {
 func (f *flow) addPiece(p *piece, padded bool) {
 	p.direct = p.memory[:extent.RoundDown(len(p.memory), f.unit)]
 	if rest := len(p.memory) - len(p.direct); rest > 0 && padded {
-		p.direct = p.memory[:len(p.direct)+f.unit]
-		clear(p.direct[len(p.memory):]) // or stale memory would reach the disk
+		if p.direct = p.memory[:len(p.direct)+f.unit]; f.write {
+			clear(p.direct[len(p.memory):]) // or stale memory would reach the disk
+		}
 	} else if rest > 0 {
 		if p.tail = f.borrow(rest); f.write && f.err == nil {
 			copy(p.tail, p.memory[len(p.direct):])

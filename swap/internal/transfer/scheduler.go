@@ -10,6 +10,7 @@ import (
 	"context"
 	"iter"
 	"runtime"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/device"
@@ -119,7 +120,8 @@ func (b *Batch) Wait() error {
 }
 
 // StartRead sends jobs with Memory on their way, and calls ended once they are
-// through. Batches reach the disk in the order of these calls.
+// through. Batches reach the disk in the order of these calls. The list is the
+// caller's again on return.
 //
 // If after is set, the checksums wait for that batch. Batches end in bursts, and
 // all their checksums at once can keep their consumer from the CPU.
@@ -137,7 +139,9 @@ func (s *Scheduler) StartRead(ctx context.Context, jobs []Job, after *Batch, end
 	}
 	// A flow takes only so much without waiting, and the caller must not wait.
 	huge := total >= maxWaves*WaveSize
-	if !huge {
+	if huge {
+		jobs = slices.Clone(jobs)
+	} else {
 		queue()
 	}
 	go func() {

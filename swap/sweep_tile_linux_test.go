@@ -1,0 +1,134 @@
+package swap_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// addQuantized adds a group with every kind of operand, whose smallest tile has
+// 192 KiB and 16 KiB of scales.
+func (w *workbench) addQuantized(name string, elements int) swap.Group {
+	return swap.Group{
+		Update: []string{w.add(name+".update", swap.U8, elements)},
+		Scales: w.add(name+".scales", swap.F64, blocksOf(elements, 32)), BlockLen: 32,
+		Read:  []string{w.add(name+".read", swap.U8, elements)},
+		Write: []string{w.addZeros(name+".write", swap.U8, elements)},
+	}
+}
+
+func TestTileSizeCapsTiles(t *testing.T) {
+	const smallest = 208 << 10
+	w := newWorkbench(t, swap.Options{})
+	groups := []swap.Group{w.addQuantized("a", 3<<20+5)}
+	for size, want := range map[int64]int64{1: smallest, 2*smallest - 1: smallest, 2 * smallest: 2 * smallest} {
+		if got := w.checkedSweep(groups, swap.SweepOptions{TileSize: size}, uint64(size)); got != want {
+			t.Errorf("with a TileSize of %d the largest tile has %d bytes, want %d", size, got, want)
+		}
+	}
+	if err := w.Sweep(t.Context(), groups, swap.SweepOptions{TileSize: -1}, increment); !strings.Contains(fmt.Sprint(err), "tile size of -1") {
+		t.Errorf("a negative TileSize gave %v", err)
+	}
+	w.verify()
+}
+
+func TestFunctionNeverSeesDamage(t *testing.T) {
+	testenv.Backends(t, func(t *testing.T, backend string) {
+		w := newWorkbench(t, swap.Options{Engine: engineWith(t, aio.Config{Backend: aio.Backend(backend)})})
+		g := w.addQuantized("a", 1<<20+100)
+		w.ok(w.Commit(t.Context()))
+		contents, err := os.ReadFile(w.path)
+		w.ok(err)
+		file, err := os.OpenFile(w.path, os.O_WRONLY, 0)
+		w.ok(err)
+		defer file.Close()
+		intact := func(t swap.Tile) error {
+			if !bytes.HasPrefix(w.want["a.update"][t.Offset:], t.Update[0]) || !bytes.HasPrefix(w.want["a.read"][t.Offset:], t.Read[0]) ||
+				!bytes.HasPrefix(w.want["a.scales"][t.Offset/4:], t.Scales) {
+				w.Errorf("the function got damage at %d", t.Offset)
+			}
+			return nil
+		}
+		for _, name := range []string{"a.update", "a.read", "a.scales"} {
+			for _, off := range []int{0, 70_000, len(w.want[name]) - 16} {
+				at := bytes.Index(contents, w.want[name][off:][:16]) + 15
+				_, err = file.WriteAt([]byte{contents[at] ^ 1}, int64(at))
+				w.ok(err)
+				// With the small budget the scales are shared among loads.
+				for _, budget := range []int64{400 << 10, 0} {
+					err := w.Sweep(t.Context(), []swap.Group{g}, swap.SweepOptions{Budget: budget, Workers: 3, TileSize: 1}, intact)
+					if !errors.Is(err, swap.ErrCorrupt) || !strings.Contains(err.Error(), name) {
+						t.Errorf("damage at %d of %s gave %v", off, name, err)
+					}
+					w.ok(w.Rollback())
+				}
+				_, err = file.WriteAt(contents[at:][:1], int64(at))
+				w.ok(err)
+			}
+		}
+		w.verify()
+	})
+}
+
+func TestFailureSpoilsScalesWithTheirGroup(t *testing.T) {
+	for _, inPlace := range []bool{false, true} {
+		for _, want := range []error{errStop, context.Canceled} {
+			w := newWorkbench(t, swap.Options{})
+			groups := []swap.Group{w.addQuantized("a", 1<<20), w.addQuantized("later", 1000)}
+			w.ok(w.Commit(t.Context()))
+			committed, opts := maps.Clone(w.want), swap.SweepOptions{Budget: 192 << 10, TileSize: 1, Workers: 2}
+			if inPlace {
+				w.checkedSweep(groups, opts, 1)
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			w.fails(w.Sweep(ctx, groups, opts, func(tile swap.Tile) error {
+				// No chunk of scales is complete yet.
+				if clear(tile.Scales); tile.Offset == 0 {
+					return increment(tile)
+				} else if errors.Is(want, errStop) {
+					return errStop
+				}
+				cancel()
+				return nil
+			}), want)
+			cancel()
+			for _, name := range []string{"a.update", "a.scales", "a.write"} {
+				_, err := w.GetTo(t.Context(), name, io.Discard)
+				w.fails(err, swap.ErrIncompleteSweep)
+			}
+			var later bytes.Buffer
+			_, err := w.GetTo(t.Context(), "later.scales", &later)
+			if w.ok(err); !bytes.Equal(later.Bytes(), w.want["later.scales"]) {
+				t.Error("the scales that were not reached have changed")
+			}
+			w.ok(w.Rollback())
+			w.want = committed
+			w.verify()
+			w.ok(w.Close())
+		}
+	}
+}
+
+// The worker has computed new checksums by then, which must not replace the old ones.
+func TestSmallTilesSpoilNothingBeforeTheFirstWrite(t *testing.T) {
+	w := newWorkbench(t, swap.Options{})
+	groups := []swap.Group{w.addQuantized("a", 4<<20)}
+	w.fails(w.Sweep(t.Context(), groups, swap.SweepOptions{TileSize: 1}, func(tile swap.Tile) error {
+		if clear(tile.Scales); tile.Offset > 0 {
+			return errStop
+		}
+		return increment(tile)
+	}), errStop)
+	w.ok(w.Commit(t.Context()))
+	w.verify()
+}
