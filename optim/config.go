@@ -53,8 +53,17 @@ func (p Precision) String() string { return nameOf("Precision", precisionNames, 
 // MarshalText returns the name that String does.
 func (p Precision) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
 
-// UnmarshalText takes the name of a precision, in any letter case.
+var precisionAliases = map[string]Precision{
+	"32": F32, "fp32": F32, "float32": F32, "bfloat16": BF16, "8": Bits8, "8-bit": Bits8, "bits8": Bits8, "int8": Bits8,
+}
+
+// UnmarshalText takes the name of a precision or a common spelling of it, such as
+// "fp32" or "8", in any letter case.
 func (p *Precision) UnmarshalText(text []byte) error {
+	if alias, ok := precisionAliases[strings.ToLower(string(text))]; ok {
+		*p = alias
+		return nil
+	}
 	return parseName(p, "precision", precisionNames, text)
 }
 

@@ -2,6 +2,7 @@ package optim
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -12,15 +13,17 @@ const temporarySuffix = ".new"
 
 // A conversion computes tensors of a parameter's state from others.
 type conversion struct {
-	results []swap.Info
-	group   swap.Group
-	fill    func(*worker, swap.Tile)
+	param    *param
+	operands []swap.Info // the tensors of group, without scales
+	results  []swap.Info
+	group    swap.Group
+	fill     func(*worker, swap.Tile)
 }
 
 func masterConversion(p *param) conversion {
 	return conversion{
-		results: []swap.Info{p.weights},
-		group:   swap.Group{Read: []string{p.Name}, Write: []string{p.weights.Name + temporarySuffix}},
+		param: p, operands: []swap.Info{p.Info, p.weights}, results: []swap.Info{p.weights},
+		group: swap.Group{Read: []string{p.Name}, Write: []string{p.weights.Name + temporarySuffix}},
 		fill: func(w *worker, t swap.Tile) {
 			floats{swap.F32, t.Write[0]}.convert(floats{p.DType, t.Read[0]}, w.weights, 0, t.Len)
 		},
@@ -28,14 +31,15 @@ func masterConversion(p *param) conversion {
 }
 
 func (o *Optimizer) momentConversion(p *param, stored *momentLayout) conversion {
-	c := conversion{results: p.moments.all(), fill: func(w *worker, t swap.Tile) {
+	c := conversion{param: p, operands: slices.Concat(stored.tensors, p.moments.tensors), results: p.moments.all()}
+	c.fill = func(w *worker, t swap.Tile) {
 		src, dst := stored.tile(t.Read, t), p.moments.tile(t.Write, t)
 		// No step has the number 0, so this noise is independent of theirs.
 		noise := [2]kernel.Noise{p.noise(o.config.Seed, 0, 0).At(t.Offset), p.noise(o.config.Seed, 0, 1).At(t.Offset)}
 		for from, to := range ranges(t.Len, stripLen) {
 			dst.store(src.load(&w.moments, from, to), from, to, noise)
 		}
-	}}
+	}
 	stored.addTo(&c.group, &c.group.Read, "")
 	p.moments.addTo(&c.group, &c.group.Write, temporarySuffix)
 	return c
@@ -47,15 +51,16 @@ func (o *Optimizer) convert(ctx context.Context, conversions []conversion) error
 		return nil
 	}
 	var temporaries []swap.Info
+	var least int64
 	groups := make([]swap.Group, len(conversions))
 	for i, c := range conversions {
-		groups[i] = c.group
+		groups[i], least = c.group, max(least, o.smallestTile(c.param, c.operands))
 		for _, info := range c.results {
 			info.Name += temporarySuffix
 			temporaries = append(temporaries, info)
 		}
 	}
-	pool, err := o.newPool(0, false)
+	pool, err := o.newPool(least, false)
 	if err != nil {
 		return err
 	}

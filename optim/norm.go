@@ -18,8 +18,8 @@ import (
 
 // The squares of each segment of a gradient are summed in a fixed order, and those
 // sums are added exactly. So the norm does not depend on who does which segment
-// when. Tiles of F32 tensors begin at the borders of segments.
-const segmentLen = chunkSize / 4
+// when.
+const segmentLen = 16 << 10
 
 // An exactSum adds sums of squares without rounding. The zero exactSum is 0.
 type exactSum struct {
@@ -55,7 +55,7 @@ func (o *Optimizer) norm(ctx context.Context, pool *pool, jobs []*job, lossScale
 	var groups []swap.Group
 	for _, j := range jobs {
 		if j.hasSum {
-			onDisk, groups = append(onDisk, j), append(groups, swap.Group{Read: []string{j.gradSum.Name}})
+			onDisk, groups = append(onDisk, j), append(groups, swap.Group{Read: []string{j.gradSum.Name}, BlockLen: segmentLen})
 		} else if j.grad.present() {
 			inMemory = append(inMemory, j)
 		}

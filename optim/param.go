@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -64,18 +65,26 @@ func (o *Optimizer) setParams(names []string) error {
 		return err
 	}
 	for _, p := range o.params {
-		if err := p.configure(&o.config, groups[p.index]); err != nil {
+		if err := cmp.Or(p.configure(&o.config, groups[p.index]), o.checkStateNames(p)); err != nil {
 			return p.failed(err)
-		}
-		for _, name := range append(o.config.momentNames(), masterName, scalesName, gradSumName) {
-			for _, taken := range []string{p.Name + "/" + name, p.Name + "/" + name + temporarySuffix} {
-				if o.byName[taken] != nil {
-					return p.failed(fmt.Errorf("its state needs the name %.200q, which another parameter has", taken))
-				}
-			}
 		}
 	}
 	o.config.Groups = nil // they are the caller's memory
+	return nil
+}
+
+// checkStateNames returns why p's state cannot have the names that it may need.
+func (o *Optimizer) checkStateNames(p *param) error {
+	for _, part := range append(o.config.momentNames(), masterName, scalesName, gradSumName) {
+		for _, name := range []string{p.Name + "/" + part, p.Name + "/" + part + temporarySuffix} {
+			if o.byName[name] != nil {
+				return fmt.Errorf("its state needs the name %.200q, which another parameter has", name)
+			}
+			if err := tensor.CheckName(name); err != nil {
+				return fmt.Errorf("its name is too long to add /%s: %w", part, err)
+			}
+		}
+	}
 	return nil
 }
 

@@ -2,10 +2,7 @@ package optim
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
-	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -20,8 +17,6 @@ const (
 	// A worker stages a piece of the gradient and one of the new weights, each in F32 at most.
 	stagingPerElement = 2 * 4
 	mostPieceLen      = 512 << 10
-
-	chunkSize = 64 << 10 // the smallest tile of a sweep has this much of its narrowest tensor
 )
 
 // A worker is the memory that one goroutine computes in.
@@ -44,30 +39,31 @@ type pool struct {
 }
 
 // newPool leaves at least sweepBytes of the budget to sweeps. The pool must be closed.
-func (o *Optimizer) newPool(sweepBytes int64, staged bool) (*pool, error) {
-	const leastStaging = segmentLen * stagingPerElement
-	count, pieceLen := o.config.Workers, mostPieceLen
-	p := &pool{options: swap.SweepOptions{Budget: o.config.Budget, TileSize: cachedTileSize}}
-	least := sweepBytes
+func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) {
+	const segmentStaging = segmentLen * stagingPerElement
+	least, budget := sweepBytes, o.config.Budget
 	if staged {
-		least += leastStaging
+		least += segmentStaging
 	}
 	if err := o.checkBudget(least); err != nil {
 		return nil, err
 	}
+	// Staging keeps its share of the budget also when it is not needed, because
+	// the store holds on to a sweep's memory for the next call.
+	segments := min(budget/4, budget-sweepBytes, int64(o.config.Workers)*mostPieceLen*stagingPerElement) / segmentStaging
+	p, count, pieceLen := new(pool), o.config.Workers, mostPieceLen
+	p.options.TileSize = cachedTileSize
 	var staging []byte
 	if staged {
-		room := max(min(o.config.Budget/4, o.config.Budget-sweepBytes)/leastStaging, 1)
-		count = int(min(int64(count), room))
-		pieceLen = int(min(room/int64(count)*segmentLen, mostPieceLen))
-		var err error
+		segments = max(segments, 1)
+		count = min(count, int(segments))
+		pieceLen = int(segments) / count * segmentLen
 		if p.staging, err = pinmem.Alloc(count * pieceLen * stagingPerElement); err != nil {
 			return nil, err
 		}
-		staging = p.staging.Bytes()
-		p.options = swap.SweepOptions{Budget: o.config.Budget - int64(len(staging)), TileSize: stagedTileSize}
+		staging, p.options.TileSize = p.staging.Bytes(), stagedTileSize
 	}
-	p.idle, p.options.Workers = make(chan *worker, count), count
+	p.idle, p.options.Workers, p.options.Budget = make(chan *worker, count), count, budget-segments*segmentStaging
 	share := len(staging) / count / 2
 	for i := range count {
 		strips := make([]float32, 4*stripLen)
@@ -98,30 +94,4 @@ func (p *pool) sweep(ctx context.Context, store *swap.Store, groups []swap.Group
 		defer func() { p.idle <- w }()
 		return visit(w, t)
 	})
-}
-
-// leastBudget returns the memory of the smallest tile of a step of p.
-func (o *Optimizer) leastBudget(p *param, withSum bool) (bytes int64) {
-	widths := append(make([]int, 0, 5), width(p.DType))
-	if p.hasMaster() {
-		widths = append(widths, width(p.weights.DType))
-	}
-	if withSum {
-		widths = append(widths, width(p.gradSum.DType))
-	}
-	for _, info := range p.moments.tensors {
-		widths = append(widths, width(info.DType))
-	}
-	elements := min(p.elements, int64(chunkSize/slices.Min(widths)))
-	for _, w := range widths {
-		bytes += extent.RoundUp(elements*int64(w), o.block)
-	}
-	return max(bytes, chunkSize) // a tile of the counters
-}
-
-func (o *Optimizer) checkBudget(least int64) error {
-	if o.config.Budget < least {
-		return fmt.Errorf("%w: Config.Budget is %d bytes, and this needs at least %d", swap.ErrBudget, o.config.Budget, least)
-	}
-	return nil
 }

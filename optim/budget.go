@@ -1,0 +1,43 @@
+package optim
+
+import (
+	"fmt"
+
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// The smallest tile of a sweep has this many bytes of its narrowest tensor.
+const chunkSize = 64 << 10
+
+// smallestTile returns the least budget of a sweep over tensors with p's shape.
+func (o *Optimizer) smallestTile(p *param, tensors []swap.Info) (bytes int64) {
+	narrowest := width(swap.F32)
+	for i := range tensors {
+		narrowest = min(narrowest, width(tensors[i].DType))
+	}
+	elements := min(p.elements, int64(chunkSize/narrowest))
+	for i := range tensors {
+		bytes += extent.RoundUp(elements*int64(width(tensors[i].DType)), o.block)
+	}
+	return bytes
+}
+
+// leastBudget returns what a step of p needs, with or without accumulated gradients.
+func (o *Optimizer) leastBudget(p *param, withSum bool) int64 {
+	tensors := append(append(make([]swap.Info, 0, 5), p.Info), p.moments.tensors...)
+	if p.hasMaster() {
+		tensors = append(tensors, p.weights)
+	}
+	if withSum {
+		tensors = append(tensors, p.gradSum)
+	}
+	return max(o.smallestTile(p, tensors), chunkSize) // the counters have a tile too
+}
+
+func (o *Optimizer) checkBudget(least int64) error {
+	if o.config.Budget < least {
+		return fmt.Errorf("%w: Config.Budget is %d bytes, and this needs at least %d", swap.ErrBudget, o.config.Budget, least)
+	}
+	return nil
+}
