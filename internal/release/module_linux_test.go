@@ -95,7 +95,7 @@ func TestStoreLayersPointOneWay(t *testing.T) {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	levels := []string{"pinmem", "device", "aio", "handle", "swap", "bench", "cmd"}
+	levels := []string{"half", "pinmem", "device", "aio", "handle", "swap", "optim", "bench", "cmd"}
 	level := func(path string) int {
 		top, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
 		return slices.Index(levels, top)
