@@ -77,7 +77,7 @@ var (
 
 func TestMatchesGoldenVectorsOfPyTorch(t *testing.T) {
 	for _, run := range torchGoldenRuns(t) {
-		t.Run(run.Name, func(t *testing.T) { run.check(t, run.repeat(t), torchSmall) })
+		t.Run(run.Name, run.test(torchSmall))
 	}
 }
 
@@ -110,7 +110,7 @@ func TestMatchesLivePyTorch(t *testing.T) {
 		})
 	}
 	for _, run := range live[len(golden):] {
-		t.Run("large/"+run.Name, func(t *testing.T) { run.check(t, run.repeat(t), torchLarge) })
+		t.Run("large/"+run.Name, run.test(torchLarge))
 	}
 }
 
@@ -135,6 +135,14 @@ func torchCheck(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// test returns a subtest. They mostly wait for the disk, so they run together.
+func (r *torchRun) test(tolerances torchTolerances) func(*testing.T) {
+	return func(t *testing.T) {
+		t.Parallel()
+		r.check(t, r.repeat(t), tolerances)
 	}
 }
 
