@@ -147,7 +147,11 @@ func (w *sweep) process(t tile, lists *[][]byte) {
 	defer func() {
 		if w.fail(err); t.load.left.Add(t.begin-t.end) == 0 {
 			w.running.Go(func() { w.writeBack(t.load) })
-			runtime.Gosched() // with a worker on each core, the write would wait for a time slice
+			// With a worker on each core, the write would wait for a time slice. With fewer, it
+			// has a core, and a worker that yields would wait behind the checksums.
+			if w.plan.opts.Workers >= runtime.GOMAXPROCS(0) {
+				runtime.Gosched()
+			}
 		}
 	}()
 	err = w.updateTile(t, lists)
