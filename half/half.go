@@ -1,5 +1,8 @@
 // Package half converts between float32 and the 16-bit formats BF16 and F16.
 //
+// BF16 (bfloat16) has the range of float32, with 8 bits of precision. F16 (IEEE 754
+// binary16) has 11 bits of precision, and its largest number is 65504.
+//
 // A 16-bit number is its bits in a uint16. Narrowing rounds to the nearest
 // number, and to the even one on a tie. Subnormal numbers are kept, numbers
 // that are too large become infinite, and a NaN stays a NaN.
@@ -7,6 +10,10 @@
 // Like copy, each function converts as many elements as the shorter slice has,
 // and returns that count. The slices must not overlap. No function keeps them,
 // and all are safe for concurrent use.
+//
+// The functions use AVX2, AVX-512 or NEON where the processor has them, and plain
+// Go elsewhere and under the build tag purego. All give the same bits, also for a NaN.
+// GODEBUG=cpu.avx512f=off and GODEBUG=cpu.avx2=off select the narrower ones.
 package half
 
 import "math"

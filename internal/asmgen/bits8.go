@@ -31,17 +31,23 @@ func (f *function) halfExponent(v vector) vector {
 	return f.do(and, f.shift(shiftRight, v, 1), f.constant(0xFF<<23))
 }
 
+// storeRange runs body for each vector of one block, and stores the least
+// magnitude above zero and the largest magnitude of what body returns.
+func (f *function) storeRange(to integer, body func() vector) {
+	least, most := f.do(move, f.constant(math.MaxUint32)), f.do(move, f.constant(0))
+	f.inBlock(func() {
+		magnitude := f.magnitude(body())
+		f.assign(minimum, least, f.do(sub, magnitude, f.constant(1)))
+		f.assign(maximum, most, magnitude)
+	})
+	f.store(singleWord, to, 0, f.do(add, f.reduce(minimum, least), f.constant(1)))
+	f.store(singleWord, to, 4, f.reduce(maximum, most))
+}
+
 func ranges(f *function) {
 	x := f.array("x", word)
 	f.eachBlock("ranges", 2, func(ranges integer) {
-		least, most := f.do(move, f.constant(math.MaxUint32)), f.do(move, f.constant(0))
-		f.inBlock(func() {
-			magnitude := f.magnitude(f.get(x))
-			f.assign(minimum, least, f.do(sub, magnitude, f.constant(1)))
-			f.assign(maximum, most, magnitude)
-		})
-		f.store(singleWord, ranges, 0, f.do(add, f.reduce(minimum, least), f.constant(1)))
-		f.store(singleWord, ranges, 4, f.reduce(maximum, most))
+		f.storeRange(ranges, func() vector { return f.get(x) })
 	})
 }
 
@@ -56,7 +62,7 @@ func (f *function) rounder(g grid, noise func() vector) func(magnitude vector) v
 }
 
 func encode(f *function) {
-	codes, xs, sign, noise := f.array("codes", unsigned8), f.array("x", word), f.scalar("sign"), f.noise()
+	codes, xs, sign, noise := f.array("codes", unsigned8), f.array("x", word), f.scalar("sign"), f.noise("noise")
 	f.eachBlock("scales", 1, func(scales integer) {
 		g := f.grid(scales, 0)
 		round := f.rounder(g, noise)
@@ -84,17 +90,19 @@ func decode(f *function) {
 }
 
 // encodeSecond encodes v on the grids in scales. It leaves the ratios in m, and their steps in scales.
-func encodeSecond(f *function) {
-	codes, m, v, noise := f.array("codes", unsigned8), f.array("m", word), f.array("v", word), f.noise()
+// It shows the moments to visit before they are rounded.
+func (f *function) encodeSecond(visit func(m, v vector)) {
+	codes, m, v, noise := f.array("codes", unsigned8), f.array("m", word), f.array("v", word), f.noise("noise")
 	f.eachBlock("scales", 2, func(scales integer) {
 		g := f.grid(scales, secondScale)
 		round, most := f.rounder(g, noise), f.do(move, f.named("leastRatio"))
 		f.inBlock(func() {
-			second := f.magnitude(f.get(v))
+			first, second := f.get(m), f.get(v)
+			visit(first, second)
+			second = f.magnitude(second)
 			nonzero, rounded := f.positive(second), round(second)
 			f.put(codes, f.doIf(nonzero, shiftRight, f.do(sub, rounded, g.base), g.shift))
 
-			first := f.get(m)
 			ratio := f.flush(f.doIf(nonzero, and, first, f.constant(signBit-1)), "leastFirst")
 			ratio = f.do(mulF, ratio, f.do(sub, f.named("inverseUnitBias"), f.halfExponent(rounded)))
 			ratio = f.do(minimum, ratio, f.named("mostRatio"))
@@ -105,8 +113,10 @@ func encodeSecond(f *function) {
 	})
 }
 
+func encodeSecond(f *function) { f.encodeSecond(func(_, _ vector) {}) }
+
 func encodeRatios(f *function) {
-	codes, ratios, noise := f.array("codes", unsigned8), f.array("ratios", word), f.noise()
+	codes, ratios, noise := f.array("codes", unsigned8), f.array("ratios", word), f.noise("noise")
 	f.eachBlock("scales", 2, func(scales integer) {
 		toFixed := f.do(divF, f.constant(math.Float32bits(1<<16)), f.load(singleWord, scales, firstScale))
 		f.inBlock(func() {
@@ -116,16 +126,53 @@ func encodeRatios(f *function) {
 	})
 }
 
+// pairDecoder returns a function that gives the moments of the block with these scales.
+func (f *function) pairDecoder(mCodes, vCodes *array, scales integer) func() (m, v vector) {
+	step, g := f.load(singleWord, scales, firstScale), f.grid(scales, secondScale)
+	return func() (m, v vector) {
+		k := f.get(vCodes)
+		v = f.doIf(f.positive(k), add, g.base, f.do(shiftLeft, k, g.shift))
+		unit := f.do(add, f.halfExponent(v), f.named("unitBias"))
+		return f.do(mulF, f.do(mulF, f.do(toFloat, f.get(mCodes)), step), unit), v
+	}
+}
+
 func decodePair(f *function) {
-	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.array("mCodes", signed8), f.array("vCodes", unsigned8)
+	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8), f.streamed("vCodes", unsigned8)
 	f.eachBlock("scales", 2, func(scales integer) {
-		step, g := f.load(singleWord, scales, firstScale), f.grid(scales, secondScale)
+		decode := f.pairDecoder(mCodes, vCodes, scales)
 		f.inBlock(func() {
-			k := f.get(vCodes)
-			second := f.doIf(f.positive(k), add, g.base, f.do(shiftLeft, k, g.shift))
+			first, second := decode()
+			f.put(m, first)
 			f.put(v, second)
-			unit := f.do(add, f.halfExponent(second), f.named("unitBias"))
-			f.put(m, f.do(mulF, f.do(mulF, f.do(toFloat, f.get(mCodes)), step), unit))
 		})
+	})
+}
+
+// fusedMoments leaves the new moments in m and v, and the range of each block of v in scales.
+func fusedMoments(f *function) {
+	c, weights, grad := f.loadedOnce("Gain1", "Beta2", "Gain2"), f.streamed("w", topHalf), f.streamed("grad", topHalf)
+	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8), f.streamed("vCodes", unsigned8)
+	f.eachBlock("scales", 2, func(scales integer) {
+		decode := f.pairDecoder(mCodes, vCodes, scales)
+		f.storeRange(scales, func() vector {
+			g := f.gradient(c, f.get(grad), f.get(weights), "leastSquared", "mostSquared")
+			first, second := decode()
+			first, second = f.adamMoments(c, g, first, second)
+			f.put(m, first)
+			f.put(v, second)
+			return second
+		})
+	})
+}
+
+// fusedWeights is encodeSecond, and also updates the weights. The encoding
+// fills the time that the root and the division take.
+func fusedWeights(f *function) {
+	c, weights, out, noise := f.loadedAtUse(), f.array("w", topHalf), f.streamed("out", topHalf), f.noise("weightNoise")
+	f.encodeSecond(func(m, v vector) {
+		w := f.roundable(f.adamWeights(c, f.get(weights), m, v), noise())
+		f.put(weights, w)
+		f.put(out, w)
 	})
 }

@@ -16,6 +16,28 @@ var kernelLoops = []loop{
 	{"encodeSecond", "codes []byte, scales []uint32, m, v []float32, noise uint32", encodeSecond},
 	{"encodeRatios", "codes []byte, scales []uint32, ratios []float32, noise uint32", encodeRatios},
 	{"decodePair", "m, v []float32, mCodes, vCodes []byte, scales []uint32", decodePair},
+	{"fusedMoments", "c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32", fusedMoments},
+	{"fusedWeights", "c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32", fusedWeights},
+}
+
+// coefficients gives a field of the parameter c.
+type coefficients func(name string) vector
+
+// loadedAtUse loads a field each time, for a loop that has no registers to spare.
+func (f *function) loadedAtUse() coefficients {
+	pointer := f.pointer("c")
+	return func(name string) vector {
+		return f.load(singleWord, pointer, must(f.param("c").Dereference(nil).Field(name).Resolve()).Addr.Disp)
+	}
+}
+
+// loadedOnce has the named fields, and those that gradient needs.
+func (f *function) loadedOnce(names ...string) coefficients {
+	load, fields := f.loadedAtUse(), map[string]vector{}
+	for _, name := range append(names, "GradScale", "L2") {
+		fields[name] = load(name)
+	}
+	return func(name string) vector { return fields[name] }
 }
 
 func (f *function) flush(x vector, least string) vector {
@@ -35,58 +57,71 @@ func (f *function) mix(a, x, b, y vector) vector {
 	return f.do(addF, f.do(mulF, a, x), f.do(mulF, b, y))
 }
 
+func (f *function) gradient(c coefficients, g, w vector, least, most string) vector {
+	g = f.mix(c("GradScale"), g, c("L2"), w)
+	magnitude := f.magnitude(g)
+	counts := f.compare(atLeastF, magnitude, f.named(least))
+	return f.doIf(counts, move, f.withSign(f.do(minimum, magnitude, f.named(most)), g))
+}
+
 // update emits the loop that all algorithms share. From the weights and their
 // gradients, step stores the moments and returns the new weights.
-func (f *function) update(least, most string, step func(w, g vector) vector) {
-	c, weights, grad := f.fields("c", "GradScale", "L2"), f.array("w", word), f.array("grad", word)
+func (f *function) update(c coefficients, least, most string, step func(w, g vector) vector) {
+	weights, grad := f.streamed("w", word), f.streamed("grad", word)
 	f.each(f.length(), func() {
 		w := f.get(weights)
-		g := f.mix(c["GradScale"], f.get(grad), c["L2"], w)
-		magnitude := f.magnitude(g)
-		counts := f.compare(atLeastF, magnitude, f.named(least))
-		f.put(weights, step(w, f.doIf(counts, move, f.withSign(f.do(minimum, magnitude, f.named(most)), g))))
+		f.put(weights, step(w, f.gradient(c, f.get(grad), w, least, most)))
 	})
 }
 
+func (f *function) adamMoments(c coefficients, g, m, v vector) (first, second vector) {
+	second = f.mix(c("Beta2"), f.flush(v, "leastSecond"), f.do(mulF, c("Gain2"), g), g)
+	m = f.flush(m, "leastFirst")
+	return f.do(addF, m, f.do(mulF, c("Gain1"), f.do(subF, g, m))), second
+}
+
+func (f *function) adamWeights(c coefficients, w, m, v vector) vector {
+	divisor := f.do(addF, f.do(mulF, f.do(sqrtF, v), c("RootScale")), c("Eps"))
+	step := f.do(mulF, c("Rate"), f.do(divF, m, divisor))
+	return f.do(subF, f.do(mulF, w, c("Decay")), step)
+}
+
 func adam(f *function) {
-	c := f.fields("c", "Decay", "Rate", "Gain1", "Beta2", "Gain2", "RootScale", "Eps")
-	m, v := f.array("m", word), f.array("v", word)
-	f.update("leastSquared", "mostSquared", func(w, g vector) vector {
-		second := f.mix(c["Beta2"], f.flush(f.get(v), "leastSecond"), f.do(mulF, c["Gain2"], g), g)
-		f.put(v, second)
-		divisor := f.do(addF, f.do(mulF, f.do(sqrtF, second), c["RootScale"]), c["Eps"])
-		first := f.flush(f.get(m), "leastFirst")
-		first = f.do(addF, first, f.do(mulF, c["Gain1"], f.do(subF, g, first)))
+	c := f.loadedOnce("Decay", "Rate", "Gain1", "Beta2", "Gain2", "RootScale", "Eps")
+	m, v := f.streamed("m", word), f.streamed("v", word)
+	f.update(c, "leastSquared", "mostSquared", func(w, g vector) vector {
+		first, second := f.adamMoments(c, g, f.get(m), f.get(v))
 		f.put(m, first)
-		return f.do(subF, f.do(mulF, w, c["Decay"]), f.do(mulF, c["Rate"], f.do(divF, first, divisor)))
+		f.put(v, second)
+		return f.adamWeights(c, w, first, second)
 	})
 }
 
 func lion(f *function) {
-	c, m := f.fields("c", "Decay", "Rate", "Beta1", "Gain1", "Beta2", "Gain2"), f.array("m", word)
-	f.update("leastFirst", "mostMoment", func(w, g vector) vector {
+	c, m := f.loadedOnce("Decay", "Rate", "Beta1", "Gain1", "Beta2", "Gain2"), f.streamed("m", word)
+	f.update(c, "leastFirst", "mostMoment", func(w, g vector) vector {
 		first := f.flush(f.get(m), "leastFirst")
-		sign := f.do(and, f.mix(c["Beta1"], first, c["Gain1"], g), f.constant(signBit))
-		f.put(m, f.mix(c["Beta2"], first, c["Gain2"], g))
-		return f.do(subF, f.do(mulF, w, c["Decay"]), f.do(xor, c["Rate"], sign))
+		sign := f.do(and, f.mix(c("Beta1"), first, c("Gain1"), g), f.constant(signBit))
+		f.put(m, f.mix(c("Beta2"), first, c("Gain2"), g))
+		return f.do(subF, f.do(mulF, w, c("Decay")), f.do(xor, c("Rate"), sign))
 	})
 }
 
 func adagrad(f *function) {
-	c, sums := f.fields("c", "Rate", "Eps"), f.array("sum", word)
-	f.update("leastSquared", "mostSquared", func(w, g vector) vector {
+	c, sums := f.loadedOnce("Rate", "Eps"), f.streamed("sum", word)
+	f.update(c, "leastSquared", "mostSquared", func(w, g vector) vector {
 		sum := f.clamp(f.do(addF, f.flush(f.get(sums), "leastSecond"), f.do(mulF, g, g)), "mostMoment")
 		f.put(sums, sum)
-		return f.do(subF, w, f.do(mulF, c["Rate"], f.do(divF, g, f.do(addF, f.do(sqrtF, sum), c["Eps"]))))
+		return f.do(subF, w, f.do(mulF, c("Rate"), f.do(divF, g, f.do(addF, f.do(sqrtF, sum), c("Eps")))))
 	})
 }
 
 func sgd(f *function) {
-	c, m := f.fields("c", "Rate", "Beta1", "Beta2", "Gain2"), f.array("m", word)
-	f.update("leastFirst", "mostMoment", func(w, g vector) vector {
-		buffer := f.clamp(f.do(addF, f.do(mulF, c["Beta1"], f.flush(f.get(m), "leastFirst")), g), "mostMoment")
+	c, m := f.loadedOnce("Rate", "Beta1", "Beta2", "Gain2"), f.streamed("m", word)
+	f.update(c, "leastFirst", "mostMoment", func(w, g vector) vector {
+		buffer := f.clamp(f.do(addF, f.do(mulF, c("Beta1"), f.flush(f.get(m), "leastFirst")), g), "mostMoment")
 		f.put(m, buffer)
-		return f.do(subF, w, f.do(mulF, c["Rate"], f.mix(c["Beta2"], buffer, c["Gain2"], g)))
+		return f.do(subF, w, f.do(mulF, c("Rate"), f.mix(c("Beta2"), buffer, c("Gain2"), g)))
 	})
 }
 
@@ -114,11 +149,11 @@ func squares(f *function) {
 }
 
 // noise returns a function that gives 32 random bits for each next vector of elements.
-func (f *function) noise() func() vector {
+func (f *function) noise(param string) func() vector {
 	stride := f.bitsOf("noiseStride")
 	step := stride * uint32(f.lanes())
 	// It starts one vector early. From h to h+step, h(2h+1) grows by 4*step*h + step(2*step+1).
-	h := f.do(add, f.scalar("noise"), f.sequence(-step, stride))
+	h := f.do(add, f.scalar(param), f.sequence(-step, stride))
 	bits := f.do(mul, h, f.do(add, f.do(add, h, h), f.constant(1)))
 	growth := f.do(add, f.do(mul, h, f.constant(4*step)), f.constant(step*(2*step+1)))
 	return func() vector {
@@ -128,11 +163,13 @@ func (f *function) noise() func() vector {
 	}
 }
 
+// roundable adds noise to x, so that its upper half is the rounded BF16.
+func (f *function) roundable(x, noise vector) vector {
+	rounds := f.compare(greater, f.named("largestBF16"), f.magnitude(x))
+	return f.do(add, x, f.doIf(rounds, shiftRight, noise, f.constant(16)))
+}
+
 func roundBF16(f *function) {
-	dst, src, noise := f.array("dst", topHalf), f.array("src", word), f.noise()
-	f.each(f.length(), func() {
-		x := f.get(src)
-		rounds := f.compare(greater, f.named("largestBF16"), f.magnitude(x))
-		f.put(dst, f.do(add, x, f.doIf(rounds, shiftRight, noise(), f.constant(16))))
-	})
+	dst, src, noise := f.array("dst", topHalf), f.array("src", word), f.noise("noise")
+	f.each(f.length(), func() { f.put(dst, f.roundable(f.get(src), noise())) })
 }

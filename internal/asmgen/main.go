@@ -2,7 +2,7 @@
 // It is a module of its own, so that users of nvmeaio do not depend on avo.
 // Run it through go generate.
 //
-// half.go and kernel.go have each loop once, in the terms of vector.go.
+// half.go, kernel.go and bits8.go have each loop once, in the terms of vector.go.
 // x86.go turns a loop into AVX2 and AVX-512, and neon.go into NEON.
 package main
 

@@ -144,16 +144,6 @@ func (f *function) streamed(name string, format format) *array {
 	return a
 }
 
-// fields returns the named 32-bit fields of the struct that a parameter points to.
-func (f *function) fields(param string, names ...string) map[string]vector {
-	pointer, fields := f.pointer(param), map[string]vector{}
-	for _, name := range names {
-		offset := must(f.param(param).Dereference(nil).Field(name).Resolve()).Addr.Disp
-		fields[name] = f.load(singleWord, pointer, offset)
-	}
-	return fields
-}
-
 // bitsOf returns a constant of the package, as a float32 or a uint32.
 func (f *function) bitsOf(name string) uint32 {
 	c := f.pkg.Scope().Lookup(name).(*types.Const)

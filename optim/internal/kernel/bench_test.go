@@ -30,9 +30,11 @@ func square(r *rand.Rand) float32 { return abs(spread(16)(r)) }
 func plausible(n int, first, second source) *operands {
 	o := &operands{
 		c: typical, w: fill(n, spread(4)), m: fill(n, first), v: fill(n, second), grad: fill(n, spread(8)),
-		bf16: make([]uint16, n), mCodes: make([]byte, n), vCodes: make([]byte, n), scales: make([]uint32, blocks(n)), pairs: make([]uint32, 2*blocks(n)),
+		bf16: make([]uint16, n), gradBF16: make([]uint16, n), out: make([]uint16, n),
+		mCodes: make([]byte, n), vCodes: make([]byte, n), scales: make([]uint32, blocks(n)), pairs: make([]uint32, 2*blocks(n)),
 	}
 	half.ToBF16(o.bf16, o.w)
+	half.ToBF16(o.gradBF16, o.grad)
 	EncodePair(o.mCodes, o.vCodes, o.pairs, fill(n, first), fill(n, second), 1, 2)
 	return o
 }
@@ -86,6 +88,23 @@ func BenchmarkNormInMemory(b *testing.B) {
 			for i := 0; i < memoryLen; i += stripLen {
 				half.FromBF16(grad, grads[i:])
 				s.Add(grad)
+			}
+		})
+	})
+}
+
+// BenchmarkFused does the work of BenchmarkChain.
+func BenchmarkFused(b *testing.B) {
+	grads, out := bf16InMemory(), bf16InMemory()
+	t, s := plausible(tileLen, spread(8), square), plausible(stripLen, zero, zero)
+	b.Run(Name(), func(b *testing.B) {
+		if isa == isaGo {
+			b.Skip("AdamBF16 exists only in assembly")
+		}
+		measure(b, memoryLen, func() {
+			for i := 0; i < memoryLen; i += tileLen {
+				noise := [3]Noise{Noise(rand.Uint32()), Noise(rand.Uint32()), Noise(rand.Uint32())}
+				AdamBF16(&t.c, t.bf16, grads[i:][:tileLen], out[i:][:tileLen], t.mCodes, t.vCodes, t.pairs, s.m, s.v, noise)
 			}
 		})
 	})

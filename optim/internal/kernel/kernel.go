@@ -1,6 +1,7 @@
 // Package kernel is the arithmetic of the optimizers, on slices in memory.
 //
-// Each loop exists in Go and in assembly, and all versions give the same bits.
+// Each loop exists in Go and in assembly, and all versions give the same bits,
+// except for the sign and payload of a NaN.
 // So none uses a fused multiply-add or an approximate instruction, and the Go
 // code converts each product to float32, which keeps the compiler from fusing it.
 //

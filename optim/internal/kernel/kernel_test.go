@@ -12,17 +12,19 @@ import (
 	"testing"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/nvmeaio/nvmeaio/half"
 )
 
 // operands has the arguments of every kernel.
 type operands struct {
-	c              Coefficients
-	w, m, v, grad  []float32
-	bf16           []uint16
-	mCodes, vCodes []byte
-	scales, pairs  []uint32 // one and two for each block
-	squares        Squares
-	noise          Noise
+	c                   Coefficients
+	w, m, v, grad       []float32
+	bf16, gradBF16, out []uint16
+	mCodes, vCodes      []byte
+	scales, pairs       []uint32 // one and two for each block
+	squares             Squares
+	noise               Noise
 }
 
 var kernels = []struct {
@@ -45,6 +47,25 @@ var kernels = []struct {
 		EncodePair(o.mCodes, o.vCodes, o.pairs, o.m, o.v, o.noise, ^o.noise)
 	}},
 	{"DecodePair", "m v mCodes vCodes pairs", func(o *operands) { DecodePair(o.m, o.v, o.mCodes, o.vCodes, o.pairs) }},
+	{"AdamBF16", "bf16 gradBF16 out mCodes vCodes pairs m v", adamBF16},
+}
+
+// adamBF16 does what AdamBF16 leaves with the kernels whose bits it must give.
+func adamBF16(o *operands) {
+	noise := [3]Noise{o.noise, ^o.noise, 3 * o.noise}
+	spare := max(len(o.m)-3*BlockLen, 0) // so that long slices take several rounds
+	n := AdamBF16(&o.c, o.bf16, o.gradBF16, o.out, o.mCodes, o.vCodes, o.pairs, o.m[spare:], o.v[spare:], noise)
+	if isa != isaGo && n != len(o.bf16)/BlockLen*BlockLen {
+		panic(fmt.Sprintf("AdamBF16 took %d of %d elements", n, len(o.bf16)))
+	}
+	w, grad, m, v, pairs := o.w[n:], o.grad[n:], o.m[n:], o.v[n:], o.pairs[2*n/BlockLen:]
+	half.FromBF16(w, o.bf16[n:])
+	half.FromBF16(grad, o.gradBF16[n:])
+	DecodePair(m, v, o.mCodes[n:], o.vCodes[n:], pairs)
+	Adam(&o.c, w, m, v, grad)
+	EncodePair(o.mCodes[n:], o.vCodes[n:], pairs, m, v, noise[0].At(int64(n)), noise[1].At(int64(n)))
+	RoundBF16(o.bf16[n:], w, noise[2].At(int64(n)))
+	copy(o.out[n:], o.bf16[n:])
 }
 
 var typical = Coefficients{
@@ -122,11 +143,19 @@ func newOperands(seed uint64, n int) (o *operands, fronts []any) {
 			o.v[i] = abs(v)
 		}
 	}
-	o.bf16 = draw(r, n, &fronts, func() uint16 { return uint16(r.Uint32()) })
+	for _, x := range []*[]uint16{&o.bf16, &o.gradBF16, &o.out} {
+		next := sources[r.IntN(len(sources))]
+		*x = draw(r, n, &fronts, func() uint16 { return uint16(math.Float32bits(next(r)) >> 16) })
+	}
 	o.mCodes = draw(r, n, &fronts, func() byte { return byte(r.Uint32()) })
 	o.vCodes = draw(r, n, &fronts, func() byte { return byte(r.Uint32()) })
 	o.scales = draw(r, blocks(n), &fronts, r.Uint32)
 	o.pairs = draw(r, 2*blocks(n), &fronts, r.Uint32)
+	if seed%8 > 1 { // scales that an encoder could have written
+		for i := 0; i < len(o.pairs); i += 2 {
+			o.pairs[i], o.pairs[i+1] = math.Float32bits(r.Float32()), grid{r.Uint32N(0x200) << mostShift, leastShift + r.Uint32N(10)}.scale()
+		}
+	}
 	for i := range o.squares {
 		o.squares[i] = r.Float64()
 	}
@@ -138,6 +167,10 @@ func abs(x float32) float32 { return math.Float32frombits(math.Float32bits(x) &^
 // sameFloat tells whether the bits are equal, or both numbers are NaN.
 func sameFloat[T float32 | float64](a, b T) bool {
 	return a != a && b != b || a == b && math.Signbit(float64(a)) == math.Signbit(float64(b))
+}
+
+func sameBF16(a, b uint16) bool {
+	return sameFloat(math.Float32frombits(uint32(a)<<16), math.Float32frombits(uint32(b)<<16))
 }
 
 func equal[T comparable](a, b T) bool { return a == b }
@@ -174,7 +207,11 @@ func TestAssemblyGivesTheBitsOfGo(t *testing.T) {
 			o, fronts := newOperands(seed, n)
 			isa = set
 			k.run(o)
-			if strings.HasPrefix(k.name, "Encode") { // what they leave of their input is unspecified
+			if k.name == "AdamBF16" {
+				clear(o.w)
+				clear(o.grad)
+			}
+			if k.name == "AdamBF16" || strings.HasPrefix(k.name, "Encode") { // these are their scratch memory
 				clear(o.m)
 				clear(o.v)
 			}
@@ -191,7 +228,9 @@ func TestAssemblyGivesTheBitsOfGo(t *testing.T) {
 				compare(t, where+"v", got.v, want.v, sameFloat)
 				compare(t, where+"grad", got.grad, want.grad, sameFloat)
 				compare(t, where+"squares", got.squares[:], want.squares[:], sameFloat)
-				compare(t, where+"bf16", got.bf16, want.bf16, equal)
+				compare(t, where+"bf16", got.bf16, want.bf16, sameBF16)
+				compare(t, where+"gradBF16", got.gradBF16, want.gradBF16, equal)
+				compare(t, where+"out", got.out, want.out, sameBF16)
 				compare(t, where+"mCodes", got.mCodes, want.mCodes, equal)
 				compare(t, where+"vCodes", got.vCodes, want.vCodes, equal)
 				compare(t, where+"scales", got.scales, want.scales, equal)
@@ -204,6 +243,40 @@ func TestAssemblyGivesTheBitsOfGo(t *testing.T) {
 	}
 }
 
+// A denormal moment counts as zero before any arithmetic, or it would slow the step down.
+func TestDenormalMomentsCountAsZero(t *testing.T) {
+	eachISA(t, func(t *testing.T) {
+		for _, k := range kernels {
+			if !strings.HasPrefix(k.slices, "w m") && !strings.HasPrefix(k.slices, "w v") {
+				continue
+			}
+			got, want := plausible(40, denormal, denormal), plausible(40, zero, zero)
+			clear(got.grad)
+			clear(want.grad)
+			k.run(got)
+			k.run(want)
+			compare(t, k.name+": w", got.w, want.w, sameFloat)
+			if strings.Contains(k.slices, " m ") {
+				compare(t, k.name+": m", got.m, want.m, sameFloat)
+			}
+			if strings.Contains(k.slices, " v ") {
+				compare(t, k.name+": v", got.v, want.v, sameFloat)
+			}
+		}
+		m, _ := roundPair(fill(BlockLen, denormal), fill(BlockLen, denormal), 1, 2)
+		compare(t, "EncodePair: m", m, make([]float32, BlockLen), sameFloat)
+	})
+}
+
+func TestInfiniteWeightLeavesMomentsAlone(t *testing.T) {
+	eachISA(t, func(t *testing.T) {
+		o := plausible(40, zero, zero)
+		o.w = slices.Repeat([]float32{float32(math.Inf(1))}, 40)
+		Adam(&o.c, o.w, o.m, o.v, o.grad)
+		compare(t, "m", o.m, make([]float32, 40), sameFloat)
+	})
+}
+
 func resize[T any](s *[]T) func(int) { return func(by int) { *s = (*s)[:len(*s)+by] } }
 
 func TestMismatchedLengthsPanic(t *testing.T) {
@@ -213,7 +286,8 @@ func TestMismatchedLengthsPanic(t *testing.T) {
 				for _, by := range []int{-1, 1} {
 					o, _ := newOperands(1, 2*BlockLen)
 					map[string]func(int){
-						"w": resize(&o.w), "m": resize(&o.m), "v": resize(&o.v), "grad": resize(&o.grad), "bf16": resize(&o.bf16),
+						"w": resize(&o.w), "m": resize(&o.m), "v": resize(&o.v), "grad": resize(&o.grad),
+						"bf16": resize(&o.bf16), "gradBF16": resize(&o.gradBF16), "out": resize(&o.out),
 						"mCodes": resize(&o.mCodes), "vCodes": resize(&o.vCodes), "scales": resize(&o.scales), "pairs": resize(&o.pairs),
 					}[name](by)
 					func() {

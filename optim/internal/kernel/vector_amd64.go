@@ -244,3 +244,35 @@ func decodePairAVX2(n int, m, v []float32, mCodes, vCodes []byte, scales []uint3
 
 //go:noescape
 func decodePairAVX512(n int, m, v []float32, mCodes, vCodes []byte, scales []uint32)
+
+func fusedMomentsVector(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32) {
+	switch {
+	case n == 0:
+	case isa == isaAVX2:
+		fusedMomentsAVX2(n, c, w, grad, mCodes, vCodes, scales, m, v)
+	case isa == isaAVX512:
+		fusedMomentsAVX512(n, c, w, grad, mCodes, vCodes, scales, m, v)
+	}
+}
+
+//go:noescape
+func fusedMomentsAVX2(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32)
+
+//go:noescape
+func fusedMomentsAVX512(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32)
+
+func fusedWeightsVector(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32) {
+	switch {
+	case n == 0:
+	case isa == isaAVX2:
+		fusedWeightsAVX2(n, c, w, out, codes, scales, m, v, noise, weightNoise)
+	case isa == isaAVX512:
+		fusedWeightsAVX512(n, c, w, out, codes, scales, m, v, noise, weightNoise)
+	}
+}
+
+//go:noescape
+func fusedWeightsAVX2(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32)
+
+//go:noescape
+func fusedWeightsAVX512(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32)

@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func adamAVX2(n int, c *Coefficients, w []float32, m []float32, v []float32, grad []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·adamAVX2(SB), NOSPLIT, $0-112
 	MOVQ         c+8(FP), AX
 	VBROADCASTSS 8(AX), Y0
@@ -15,94 +15,97 @@ TEXT ·adamAVX2(SB), NOSPLIT, $0-112
 	VBROADCASTSS 28(AX), Y4
 	VBROADCASTSS 32(AX), Y5
 	VBROADCASTSS 36(AX), Y6
+	VBROADCASTSS (AX), Y7
+	VBROADCASTSS 4(AX), Y8
 	MOVQ         m_base+40(FP), AX
 	MOVQ         v_base+64(FP), CX
-	MOVQ         c+8(FP), DX
-	VBROADCASTSS (DX), Y7
-	VBROADCASTSS 4(DX), Y8
 	MOVQ         w_base+16(FP), DX
 	MOVQ         grad_base+88(FP), BX
 	MOVQ         n+0(FP), SI
 
 loop1:
-	VMOVUPS  (DX), Y9
-	VMOVUPS  (BX), Y10
-	VMULPS   Y10, Y7, Y10
-	VMULPS   Y9, Y8, Y11
-	VADDPS   Y11, Y10, Y10
-	VPAND    from7fffffffby0<>+0(SB), Y10, Y11
-	VCMPPS   $0x1d, from26800000by0<>+0(SB), Y11, Y12
-	VPMINUD  from5f000000by0<>+0(SB), Y11, Y11
-	VPAND    from80000000by0<>+0(SB), Y10, Y10
-	VPOR     Y10, Y11, Y10
-	VPAND    Y10, Y12, Y10
-	VMOVUPS  (CX), Y11
-	VPAND    from78000000by0<>+0(SB), Y11, Y12
-	VPCMPGTD from00000000by0<>+0(SB), Y12, Y12
-	VPAND    Y11, Y12, Y11
-	VMULPS   Y10, Y4, Y12
-	VMULPS   Y11, Y3, Y11
-	VMULPS   Y10, Y12, Y12
-	VADDPS   Y12, Y11, Y11
-	VSQRTPS  Y11, Y12
-	VMULPS   Y5, Y12, Y12
-	VADDPS   Y6, Y12, Y12
-	VMOVUPS  (AX), Y13
-	VPAND    from70000000by0<>+0(SB), Y13, Y14
-	VPCMPGTD from00000000by0<>+0(SB), Y14, Y14
-	VPAND    Y13, Y14, Y13
-	VSUBPS   Y13, Y10, Y10
-	VMULPS   Y10, Y2, Y10
-	VADDPS   Y10, Y13, Y10
-	VMULPS   Y0, Y9, Y9
-	VDIVPS   Y12, Y10, Y12
-	VMULPS   Y12, Y1, Y12
-	VSUBPS   Y12, Y9, Y9
-	VMOVUPS  Y11, (CX)
-	VMOVUPS  Y10, (AX)
-	VMOVUPS  Y9, (DX)
-	VMOVUPS  32(DX), Y9
-	VMOVUPS  32(BX), Y10
-	VMULPS   Y10, Y7, Y10
-	VMULPS   Y9, Y8, Y11
-	VADDPS   Y11, Y10, Y10
-	VPAND    from7fffffffby0<>+0(SB), Y10, Y11
-	VCMPPS   $0x1d, from26800000by0<>+0(SB), Y11, Y12
-	VPMINUD  from5f000000by0<>+0(SB), Y11, Y11
-	VPAND    from80000000by0<>+0(SB), Y10, Y10
-	VPOR     Y10, Y11, Y10
-	VPAND    Y10, Y12, Y10
-	VMOVUPS  32(CX), Y11
-	VPAND    from78000000by0<>+0(SB), Y11, Y12
-	VPCMPGTD from00000000by0<>+0(SB), Y12, Y12
-	VPAND    Y11, Y12, Y11
-	VMULPS   Y10, Y4, Y12
-	VMULPS   Y11, Y3, Y11
-	VMULPS   Y10, Y12, Y12
-	VADDPS   Y12, Y11, Y11
-	VSQRTPS  Y11, Y12
-	VMULPS   Y5, Y12, Y12
-	VADDPS   Y6, Y12, Y12
-	VMOVUPS  32(AX), Y13
-	VPAND    from70000000by0<>+0(SB), Y13, Y14
-	VPCMPGTD from00000000by0<>+0(SB), Y14, Y14
-	VPAND    Y13, Y14, Y13
-	VSUBPS   Y13, Y10, Y10
-	VMULPS   Y10, Y2, Y10
-	VADDPS   Y10, Y13, Y10
-	VMULPS   Y0, Y9, Y9
-	VDIVPS   Y12, Y10, Y12
-	VMULPS   Y12, Y1, Y12
-	VSUBPS   Y12, Y9, Y9
-	VMOVUPS  Y11, 32(CX)
-	VMOVUPS  Y10, 32(AX)
-	VMOVUPS  Y9, 32(DX)
-	ADDQ     $+64, DX
-	ADDQ     $+64, BX
-	ADDQ     $+64, CX
-	ADDQ     $+64, AX
-	SUBQ     $+16, SI
-	JG       loop1
+	VMOVUPS    (DX), Y9
+	VMOVUPS    (BX), Y10
+	VMULPS     Y10, Y7, Y10
+	VMULPS     Y9, Y8, Y11
+	VADDPS     Y11, Y10, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y10, Y11
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y11, Y12
+	VPMINUD    from5f000000by0<>+0(SB), Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y10, Y10
+	VPOR       Y10, Y11, Y10
+	VPAND      Y10, Y12, Y10
+	VMOVUPS    (AX), Y11
+	VMOVUPS    (CX), Y12
+	VPAND      from78000000by0<>+0(SB), Y12, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y12, Y13, Y12
+	VMULPS     Y10, Y4, Y13
+	VMULPS     Y12, Y3, Y12
+	VMULPS     Y10, Y13, Y13
+	VADDPS     Y13, Y12, Y12
+	VPAND      from70000000by0<>+0(SB), Y11, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y11, Y13, Y11
+	VSUBPS     Y11, Y10, Y10
+	VMULPS     Y10, Y2, Y10
+	VADDPS     Y10, Y11, Y10
+	VSQRTPS    Y12, Y11
+	VMULPS     Y5, Y11, Y11
+	VADDPS     Y6, Y11, Y11
+	VDIVPS     Y11, Y10, Y11
+	VMULPS     Y11, Y1, Y11
+	VMULPS     Y0, Y9, Y9
+	VSUBPS     Y11, Y9, Y9
+	VMOVUPS    Y10, (AX)
+	VMOVUPS    Y12, (CX)
+	VMOVUPS    Y9, (DX)
+	VMOVUPS    32(DX), Y9
+	VMOVUPS    32(BX), Y10
+	VMULPS     Y10, Y7, Y10
+	VMULPS     Y9, Y8, Y11
+	VADDPS     Y11, Y10, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y10, Y11
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y11, Y12
+	VPMINUD    from5f000000by0<>+0(SB), Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y10, Y10
+	VPOR       Y10, Y11, Y10
+	VPAND      Y10, Y12, Y10
+	VMOVUPS    32(AX), Y11
+	VMOVUPS    32(CX), Y12
+	VPAND      from78000000by0<>+0(SB), Y12, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y12, Y13, Y12
+	VMULPS     Y10, Y4, Y13
+	VMULPS     Y12, Y3, Y12
+	VMULPS     Y10, Y13, Y13
+	VADDPS     Y13, Y12, Y12
+	VPAND      from70000000by0<>+0(SB), Y11, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y11, Y13, Y11
+	VSUBPS     Y11, Y10, Y10
+	VMULPS     Y10, Y2, Y10
+	VADDPS     Y10, Y11, Y10
+	VSQRTPS    Y12, Y11
+	VMULPS     Y5, Y11, Y11
+	VADDPS     Y6, Y11, Y11
+	VDIVPS     Y11, Y10, Y11
+	VMULPS     Y11, Y1, Y11
+	VMULPS     Y0, Y9, Y9
+	VSUBPS     Y11, Y9, Y9
+	VMOVUPS    Y10, 32(AX)
+	VMOVUPS    Y12, 32(CX)
+	VMOVUPS    Y9, 32(DX)
+	PREFETCHT0 2048(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 2048(BX)
+	ADDQ       $+64, BX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	SUBQ       $+16, SI
+	JG         loop1
 	VZEROUPPER
 	RET
 
@@ -177,7 +180,7 @@ DATA from70000000by0<>+56(SB)/8, $0x7000000070000000
 GLOBL from70000000by0<>(SB), RODATA|NOPTR, $64
 
 // func adamAVX512(n int, c *Coefficients, w []float32, m []float32, v []float32, grad []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·adamAVX512(SB), NOSPLIT, $0-112
 	VMOVUPS      from7fffffffby0<>+0(SB), Z11
 	VMOVUPS      from26800000by0<>+0(SB), Z12
@@ -193,11 +196,10 @@ TEXT ·adamAVX512(SB), NOSPLIT, $0-112
 	VBROADCASTSS 28(AX), Z4
 	VBROADCASTSS 32(AX), Z5
 	VBROADCASTSS 36(AX), Z6
+	VBROADCASTSS (AX), Z7
+	VBROADCASTSS 4(AX), Z8
 	MOVQ         m_base+40(FP), AX
 	MOVQ         v_base+64(FP), CX
-	MOVQ         c+8(FP), DX
-	VBROADCASTSS (DX), Z7
-	VBROADCASTSS 4(DX), Z8
 	MOVQ         w_base+16(FP), DX
 	MOVQ         grad_base+88(FP), BX
 	MOVQ         n+0(FP), SI
@@ -213,40 +215,44 @@ loop1:
 	VPMINUD    Z13, Z17, Z17
 	VPTERNLOGD $0xf8, Z14, Z10, Z17
 	VMOVUPS.Z  Z17, K1, Z10
-	VMOVUPS    (CX), Z17
-	VPTESTMD   Z15, Z17, K1
+	VMOVUPS    (AX), Z17
+	VMOVUPS    (CX), Z18
+	VPTESTMD   Z15, Z18, K1
+	VMOVUPS.Z  Z18, K1, Z18
+	VMULPS     Z10, Z4, Z19
+	VMULPS     Z18, Z3, Z18
+	VMULPS     Z10, Z19, Z19
+	VADDPS     Z19, Z18, Z18
+	VPTESTMD   Z16, Z17, K1
 	VMOVUPS.Z  Z17, K1, Z17
-	VMULPS     Z10, Z4, Z18
-	VMULPS     Z17, Z3, Z17
-	VMULPS     Z10, Z18, Z18
-	VADDPS     Z18, Z17, Z17
-	VSQRTPS    Z17, Z18
-	VMULPS     Z5, Z18, Z18
-	VADDPS     Z6, Z18, Z18
-	VMOVUPS    (AX), Z19
-	VPTESTMD   Z16, Z19, K1
-	VMOVUPS.Z  Z19, K1, Z19
-	VSUBPS     Z19, Z10, Z10
+	VSUBPS     Z17, Z10, Z10
 	VMULPS     Z10, Z2, Z10
-	VADDPS     Z10, Z19, Z10
+	VADDPS     Z10, Z17, Z10
+	VSQRTPS    Z18, Z17
+	VMULPS     Z5, Z17, Z17
+	VADDPS     Z6, Z17, Z17
+	VDIVPS     Z17, Z10, Z17
+	VMULPS     Z17, Z1, Z17
 	VMULPS     Z0, Z9, Z9
-	VDIVPS     Z18, Z10, Z18
-	VMULPS     Z18, Z1, Z18
-	VSUBPS     Z18, Z9, Z9
-	VMOVUPS    Z17, (CX)
+	VSUBPS     Z17, Z9, Z9
 	VMOVUPS    Z10, (AX)
+	VMOVUPS    Z18, (CX)
 	VMOVUPS    Z9, (DX)
+	PREFETCHT0 2048(DX)
 	ADDQ       $+64, DX
+	PREFETCHT0 2048(BX)
 	ADDQ       $+64, BX
-	ADDQ       $+64, CX
+	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
 	SUBQ       $+16, SI
 	JG         loop1
 	VZEROUPPER
 	RET
 
 // func lionAVX2(n int, c *Coefficients, w []float32, m []float32, grad []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·lionAVX2(SB), NOSPLIT, $0-88
 	MOVQ         c+8(FP), AX
 	VBROADCASTSS 8(AX), Y0
@@ -255,74 +261,76 @@ TEXT ·lionAVX2(SB), NOSPLIT, $0-88
 	VBROADCASTSS 20(AX), Y3
 	VBROADCASTSS 24(AX), Y4
 	VBROADCASTSS 28(AX), Y5
+	VBROADCASTSS (AX), Y6
+	VBROADCASTSS 4(AX), Y7
 	MOVQ         m_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Y6
-	VBROADCASTSS 4(CX), Y7
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
 
 loop1:
-	VMOVUPS  (CX), Y8
-	VMOVUPS  (DX), Y9
-	VMULPS   Y9, Y6, Y9
-	VMULPS   Y8, Y7, Y10
-	VADDPS   Y10, Y9, Y9
-	VPAND    from7fffffffby0<>+0(SB), Y9, Y10
-	VCMPPS   $0x1d, from10000000by0<>+0(SB), Y10, Y11
-	VPMINUD  from7e800000by0<>+0(SB), Y10, Y10
-	VPAND    from80000000by0<>+0(SB), Y9, Y9
-	VPOR     Y9, Y10, Y9
-	VPAND    Y9, Y11, Y9
-	VMOVUPS  (AX), Y10
-	VPAND    from70000000by0<>+0(SB), Y10, Y11
-	VPCMPGTD from00000000by0<>+0(SB), Y11, Y11
-	VPAND    Y10, Y11, Y10
-	VMULPS   Y10, Y2, Y11
-	VMULPS   Y9, Y3, Y12
-	VADDPS   Y12, Y11, Y11
-	VPAND    from80000000by0<>+0(SB), Y11, Y11
-	VMULPS   Y10, Y4, Y10
-	VMULPS   Y9, Y5, Y9
-	VADDPS   Y9, Y10, Y9
-	VMULPS   Y0, Y8, Y8
-	VPXOR    Y11, Y1, Y10
-	VSUBPS   Y10, Y8, Y8
-	VMOVUPS  Y9, (AX)
-	VMOVUPS  Y8, (CX)
-	VMOVUPS  32(CX), Y8
-	VMOVUPS  32(DX), Y9
-	VMULPS   Y9, Y6, Y9
-	VMULPS   Y8, Y7, Y10
-	VADDPS   Y10, Y9, Y9
-	VPAND    from7fffffffby0<>+0(SB), Y9, Y10
-	VCMPPS   $0x1d, from10000000by0<>+0(SB), Y10, Y11
-	VPMINUD  from7e800000by0<>+0(SB), Y10, Y10
-	VPAND    from80000000by0<>+0(SB), Y9, Y9
-	VPOR     Y9, Y10, Y9
-	VPAND    Y9, Y11, Y9
-	VMOVUPS  32(AX), Y10
-	VPAND    from70000000by0<>+0(SB), Y10, Y11
-	VPCMPGTD from00000000by0<>+0(SB), Y11, Y11
-	VPAND    Y10, Y11, Y10
-	VMULPS   Y10, Y2, Y11
-	VMULPS   Y9, Y3, Y12
-	VADDPS   Y12, Y11, Y11
-	VPAND    from80000000by0<>+0(SB), Y11, Y11
-	VMULPS   Y10, Y4, Y10
-	VMULPS   Y9, Y5, Y9
-	VADDPS   Y9, Y10, Y9
-	VMULPS   Y0, Y8, Y8
-	VPXOR    Y11, Y1, Y10
-	VSUBPS   Y10, Y8, Y8
-	VMOVUPS  Y9, 32(AX)
-	VMOVUPS  Y8, 32(CX)
-	ADDQ     $+64, CX
-	ADDQ     $+64, DX
-	ADDQ     $+64, AX
-	SUBQ     $+16, BX
-	JG       loop1
+	VMOVUPS    (CX), Y8
+	VMOVUPS    (DX), Y9
+	VMULPS     Y9, Y6, Y9
+	VMULPS     Y8, Y7, Y10
+	VADDPS     Y10, Y9, Y9
+	VPAND      from7fffffffby0<>+0(SB), Y9, Y10
+	VCMPPS     $0x1d, from10000000by0<>+0(SB), Y10, Y11
+	VPMINUD    from7e800000by0<>+0(SB), Y10, Y10
+	VPAND      from80000000by0<>+0(SB), Y9, Y9
+	VPOR       Y9, Y10, Y9
+	VPAND      Y9, Y11, Y9
+	VMOVUPS    (AX), Y10
+	VPAND      from70000000by0<>+0(SB), Y10, Y11
+	VPCMPGTD   from00000000by0<>+0(SB), Y11, Y11
+	VPAND      Y10, Y11, Y10
+	VMULPS     Y10, Y2, Y11
+	VMULPS     Y9, Y3, Y12
+	VADDPS     Y12, Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y11, Y11
+	VMULPS     Y10, Y4, Y10
+	VMULPS     Y9, Y5, Y9
+	VADDPS     Y9, Y10, Y9
+	VMULPS     Y0, Y8, Y8
+	VPXOR      Y11, Y1, Y10
+	VSUBPS     Y10, Y8, Y8
+	VMOVUPS    Y9, (AX)
+	VMOVUPS    Y8, (CX)
+	VMOVUPS    32(CX), Y8
+	VMOVUPS    32(DX), Y9
+	VMULPS     Y9, Y6, Y9
+	VMULPS     Y8, Y7, Y10
+	VADDPS     Y10, Y9, Y9
+	VPAND      from7fffffffby0<>+0(SB), Y9, Y10
+	VCMPPS     $0x1d, from10000000by0<>+0(SB), Y10, Y11
+	VPMINUD    from7e800000by0<>+0(SB), Y10, Y10
+	VPAND      from80000000by0<>+0(SB), Y9, Y9
+	VPOR       Y9, Y10, Y9
+	VPAND      Y9, Y11, Y9
+	VMOVUPS    32(AX), Y10
+	VPAND      from70000000by0<>+0(SB), Y10, Y11
+	VPCMPGTD   from00000000by0<>+0(SB), Y11, Y11
+	VPAND      Y10, Y11, Y10
+	VMULPS     Y10, Y2, Y11
+	VMULPS     Y9, Y3, Y12
+	VADDPS     Y12, Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y11, Y11
+	VMULPS     Y10, Y4, Y10
+	VMULPS     Y9, Y5, Y9
+	VADDPS     Y9, Y10, Y9
+	VMULPS     Y0, Y8, Y8
+	VPXOR      Y11, Y1, Y10
+	VSUBPS     Y10, Y8, Y8
+	VMOVUPS    Y9, 32(AX)
+	VMOVUPS    Y8, 32(CX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	SUBQ       $+16, BX
+	JG         loop1
 	VZEROUPPER
 	RET
 
@@ -347,7 +355,7 @@ DATA from7e800000by0<>+56(SB)/8, $0x7e8000007e800000
 GLOBL from7e800000by0<>(SB), RODATA|NOPTR, $64
 
 // func lionAVX512(n int, c *Coefficients, w []float32, m []float32, grad []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·lionAVX512(SB), NOSPLIT, $0-88
 	VMOVUPS      from7fffffffby0<>+0(SB), Z10
 	VMOVUPS      from10000000by0<>+0(SB), Z11
@@ -361,10 +369,9 @@ TEXT ·lionAVX512(SB), NOSPLIT, $0-88
 	VBROADCASTSS 20(AX), Z3
 	VBROADCASTSS 24(AX), Z4
 	VBROADCASTSS 28(AX), Z5
+	VBROADCASTSS (AX), Z6
+	VBROADCASTSS 4(AX), Z7
 	MOVQ         m_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Z6
-	VBROADCASTSS 4(CX), Z7
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
@@ -395,8 +402,11 @@ loop1:
 	VSUBPS     Z15, Z8, Z8
 	VMOVUPS    Z9, (AX)
 	VMOVUPS    Z8, (CX)
+	PREFETCHT0 2048(CX)
 	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
 	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
 	SUBQ       $+16, BX
 	JG         loop1
@@ -404,86 +414,88 @@ loop1:
 	RET
 
 // func adagradAVX2(n int, c *Coefficients, w []float32, sum []float32, grad []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·adagradAVX2(SB), NOSPLIT, $0-88
 	MOVQ         c+8(FP), AX
 	VBROADCASTSS 12(AX), Y0
 	VBROADCASTSS 36(AX), Y1
+	VBROADCASTSS (AX), Y2
+	VBROADCASTSS 4(AX), Y3
 	MOVQ         sum_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Y2
-	VBROADCASTSS 4(CX), Y3
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
 
 loop1:
-	VMOVUPS  (CX), Y4
-	VMOVUPS  (DX), Y5
-	VMULPS   Y5, Y2, Y5
-	VMULPS   Y4, Y3, Y6
-	VADDPS   Y6, Y5, Y5
-	VPAND    from7fffffffby0<>+0(SB), Y5, Y6
-	VCMPPS   $0x1d, from26800000by0<>+0(SB), Y6, Y7
-	VPMINUD  from5f000000by0<>+0(SB), Y6, Y6
-	VPAND    from80000000by0<>+0(SB), Y5, Y5
-	VPOR     Y5, Y6, Y5
-	VPAND    Y5, Y7, Y5
-	VMOVUPS  (AX), Y6
-	VPAND    from78000000by0<>+0(SB), Y6, Y7
-	VPCMPGTD from00000000by0<>+0(SB), Y7, Y7
-	VPAND    Y6, Y7, Y6
-	VMULPS   Y5, Y5, Y7
-	VADDPS   Y7, Y6, Y6
-	VPAND    from7fffffffby0<>+0(SB), Y6, Y7
-	VPMINUD  from7e800000by0<>+0(SB), Y7, Y7
-	VPAND    from80000000by0<>+0(SB), Y6, Y6
-	VPOR     Y6, Y7, Y6
-	VSQRTPS  Y6, Y7
-	VADDPS   Y1, Y7, Y7
-	VDIVPS   Y7, Y5, Y5
-	VMULPS   Y5, Y0, Y5
-	VSUBPS   Y5, Y4, Y4
-	VMOVUPS  Y6, (AX)
-	VMOVUPS  Y4, (CX)
-	VMOVUPS  32(CX), Y4
-	VMOVUPS  32(DX), Y5
-	VMULPS   Y5, Y2, Y5
-	VMULPS   Y4, Y3, Y6
-	VADDPS   Y6, Y5, Y5
-	VPAND    from7fffffffby0<>+0(SB), Y5, Y6
-	VCMPPS   $0x1d, from26800000by0<>+0(SB), Y6, Y7
-	VPMINUD  from5f000000by0<>+0(SB), Y6, Y6
-	VPAND    from80000000by0<>+0(SB), Y5, Y5
-	VPOR     Y5, Y6, Y5
-	VPAND    Y5, Y7, Y5
-	VMOVUPS  32(AX), Y6
-	VPAND    from78000000by0<>+0(SB), Y6, Y7
-	VPCMPGTD from00000000by0<>+0(SB), Y7, Y7
-	VPAND    Y6, Y7, Y6
-	VMULPS   Y5, Y5, Y7
-	VADDPS   Y7, Y6, Y6
-	VPAND    from7fffffffby0<>+0(SB), Y6, Y7
-	VPMINUD  from7e800000by0<>+0(SB), Y7, Y7
-	VPAND    from80000000by0<>+0(SB), Y6, Y6
-	VPOR     Y6, Y7, Y6
-	VSQRTPS  Y6, Y7
-	VADDPS   Y1, Y7, Y7
-	VDIVPS   Y7, Y5, Y5
-	VMULPS   Y5, Y0, Y5
-	VSUBPS   Y5, Y4, Y4
-	VMOVUPS  Y6, 32(AX)
-	VMOVUPS  Y4, 32(CX)
-	ADDQ     $+64, CX
-	ADDQ     $+64, DX
-	ADDQ     $+64, AX
-	SUBQ     $+16, BX
-	JG       loop1
+	VMOVUPS    (CX), Y4
+	VMOVUPS    (DX), Y5
+	VMULPS     Y5, Y2, Y5
+	VMULPS     Y4, Y3, Y6
+	VADDPS     Y6, Y5, Y5
+	VPAND      from7fffffffby0<>+0(SB), Y5, Y6
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y6, Y7
+	VPMINUD    from5f000000by0<>+0(SB), Y6, Y6
+	VPAND      from80000000by0<>+0(SB), Y5, Y5
+	VPOR       Y5, Y6, Y5
+	VPAND      Y5, Y7, Y5
+	VMOVUPS    (AX), Y6
+	VPAND      from78000000by0<>+0(SB), Y6, Y7
+	VPCMPGTD   from00000000by0<>+0(SB), Y7, Y7
+	VPAND      Y6, Y7, Y6
+	VMULPS     Y5, Y5, Y7
+	VADDPS     Y7, Y6, Y6
+	VPAND      from7fffffffby0<>+0(SB), Y6, Y7
+	VPMINUD    from7e800000by0<>+0(SB), Y7, Y7
+	VPAND      from80000000by0<>+0(SB), Y6, Y6
+	VPOR       Y6, Y7, Y6
+	VSQRTPS    Y6, Y7
+	VADDPS     Y1, Y7, Y7
+	VDIVPS     Y7, Y5, Y5
+	VMULPS     Y5, Y0, Y5
+	VSUBPS     Y5, Y4, Y4
+	VMOVUPS    Y6, (AX)
+	VMOVUPS    Y4, (CX)
+	VMOVUPS    32(CX), Y4
+	VMOVUPS    32(DX), Y5
+	VMULPS     Y5, Y2, Y5
+	VMULPS     Y4, Y3, Y6
+	VADDPS     Y6, Y5, Y5
+	VPAND      from7fffffffby0<>+0(SB), Y5, Y6
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y6, Y7
+	VPMINUD    from5f000000by0<>+0(SB), Y6, Y6
+	VPAND      from80000000by0<>+0(SB), Y5, Y5
+	VPOR       Y5, Y6, Y5
+	VPAND      Y5, Y7, Y5
+	VMOVUPS    32(AX), Y6
+	VPAND      from78000000by0<>+0(SB), Y6, Y7
+	VPCMPGTD   from00000000by0<>+0(SB), Y7, Y7
+	VPAND      Y6, Y7, Y6
+	VMULPS     Y5, Y5, Y7
+	VADDPS     Y7, Y6, Y6
+	VPAND      from7fffffffby0<>+0(SB), Y6, Y7
+	VPMINUD    from7e800000by0<>+0(SB), Y7, Y7
+	VPAND      from80000000by0<>+0(SB), Y6, Y6
+	VPOR       Y6, Y7, Y6
+	VSQRTPS    Y6, Y7
+	VADDPS     Y1, Y7, Y7
+	VDIVPS     Y7, Y5, Y5
+	VMULPS     Y5, Y0, Y5
+	VSUBPS     Y5, Y4, Y4
+	VMOVUPS    Y6, 32(AX)
+	VMOVUPS    Y4, 32(CX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	SUBQ       $+16, BX
+	JG         loop1
 	VZEROUPPER
 	RET
 
 // func adagradAVX512(n int, c *Coefficients, w []float32, sum []float32, grad []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·adagradAVX512(SB), NOSPLIT, $0-88
 	VMOVUPS      from7fffffffby0<>+0(SB), Z6
 	VMOVUPS      from26800000by0<>+0(SB), Z7
@@ -494,10 +506,9 @@ TEXT ·adagradAVX512(SB), NOSPLIT, $0-88
 	MOVQ         c+8(FP), AX
 	VBROADCASTSS 12(AX), Z0
 	VBROADCASTSS 36(AX), Z1
+	VBROADCASTSS (AX), Z2
+	VBROADCASTSS 4(AX), Z3
 	MOVQ         sum_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Z2
-	VBROADCASTSS 4(CX), Z3
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
@@ -528,8 +539,11 @@ loop1:
 	VSUBPS     Z5, Z4, Z4
 	VMOVUPS    Z13, (AX)
 	VMOVUPS    Z4, (CX)
+	PREFETCHT0 2048(CX)
 	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
 	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
 	SUBQ       $+16, BX
 	JG         loop1
@@ -537,88 +551,90 @@ loop1:
 	RET
 
 // func sgdAVX2(n int, c *Coefficients, w []float32, m []float32, grad []float32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·sgdAVX2(SB), NOSPLIT, $0-88
 	MOVQ         c+8(FP), AX
 	VBROADCASTSS 12(AX), Y0
 	VBROADCASTSS 16(AX), Y1
 	VBROADCASTSS 24(AX), Y2
 	VBROADCASTSS 28(AX), Y3
+	VBROADCASTSS (AX), Y4
+	VBROADCASTSS 4(AX), Y5
 	MOVQ         m_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Y4
-	VBROADCASTSS 4(CX), Y5
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
 
 loop1:
-	VMOVUPS  (CX), Y6
-	VMOVUPS  (DX), Y7
-	VMULPS   Y7, Y4, Y7
-	VMULPS   Y6, Y5, Y8
-	VADDPS   Y8, Y7, Y7
-	VPAND    from7fffffffby0<>+0(SB), Y7, Y8
-	VCMPPS   $0x1d, from10000000by0<>+0(SB), Y8, Y9
-	VPMINUD  from7e800000by0<>+0(SB), Y8, Y8
-	VPAND    from80000000by0<>+0(SB), Y7, Y7
-	VPOR     Y7, Y8, Y7
-	VPAND    Y7, Y9, Y7
-	VMOVUPS  (AX), Y8
-	VPAND    from70000000by0<>+0(SB), Y8, Y9
-	VPCMPGTD from00000000by0<>+0(SB), Y9, Y9
-	VPAND    Y8, Y9, Y8
-	VMULPS   Y8, Y1, Y8
-	VADDPS   Y7, Y8, Y8
-	VPAND    from7fffffffby0<>+0(SB), Y8, Y9
-	VPMINUD  from7e800000by0<>+0(SB), Y9, Y9
-	VPAND    from80000000by0<>+0(SB), Y8, Y8
-	VPOR     Y8, Y9, Y8
-	VMULPS   Y8, Y2, Y9
-	VMULPS   Y7, Y3, Y7
-	VADDPS   Y7, Y9, Y7
-	VMULPS   Y7, Y0, Y7
-	VSUBPS   Y7, Y6, Y6
-	VMOVUPS  Y8, (AX)
-	VMOVUPS  Y6, (CX)
-	VMOVUPS  32(CX), Y6
-	VMOVUPS  32(DX), Y7
-	VMULPS   Y7, Y4, Y7
-	VMULPS   Y6, Y5, Y8
-	VADDPS   Y8, Y7, Y7
-	VPAND    from7fffffffby0<>+0(SB), Y7, Y8
-	VCMPPS   $0x1d, from10000000by0<>+0(SB), Y8, Y9
-	VPMINUD  from7e800000by0<>+0(SB), Y8, Y8
-	VPAND    from80000000by0<>+0(SB), Y7, Y7
-	VPOR     Y7, Y8, Y7
-	VPAND    Y7, Y9, Y7
-	VMOVUPS  32(AX), Y8
-	VPAND    from70000000by0<>+0(SB), Y8, Y9
-	VPCMPGTD from00000000by0<>+0(SB), Y9, Y9
-	VPAND    Y8, Y9, Y8
-	VMULPS   Y8, Y1, Y8
-	VADDPS   Y7, Y8, Y8
-	VPAND    from7fffffffby0<>+0(SB), Y8, Y9
-	VPMINUD  from7e800000by0<>+0(SB), Y9, Y9
-	VPAND    from80000000by0<>+0(SB), Y8, Y8
-	VPOR     Y8, Y9, Y8
-	VMULPS   Y8, Y2, Y9
-	VMULPS   Y7, Y3, Y7
-	VADDPS   Y7, Y9, Y7
-	VMULPS   Y7, Y0, Y7
-	VSUBPS   Y7, Y6, Y6
-	VMOVUPS  Y8, 32(AX)
-	VMOVUPS  Y6, 32(CX)
-	ADDQ     $+64, CX
-	ADDQ     $+64, DX
-	ADDQ     $+64, AX
-	SUBQ     $+16, BX
-	JG       loop1
+	VMOVUPS    (CX), Y6
+	VMOVUPS    (DX), Y7
+	VMULPS     Y7, Y4, Y7
+	VMULPS     Y6, Y5, Y8
+	VADDPS     Y8, Y7, Y7
+	VPAND      from7fffffffby0<>+0(SB), Y7, Y8
+	VCMPPS     $0x1d, from10000000by0<>+0(SB), Y8, Y9
+	VPMINUD    from7e800000by0<>+0(SB), Y8, Y8
+	VPAND      from80000000by0<>+0(SB), Y7, Y7
+	VPOR       Y7, Y8, Y7
+	VPAND      Y7, Y9, Y7
+	VMOVUPS    (AX), Y8
+	VPAND      from70000000by0<>+0(SB), Y8, Y9
+	VPCMPGTD   from00000000by0<>+0(SB), Y9, Y9
+	VPAND      Y8, Y9, Y8
+	VMULPS     Y8, Y1, Y8
+	VADDPS     Y7, Y8, Y8
+	VPAND      from7fffffffby0<>+0(SB), Y8, Y9
+	VPMINUD    from7e800000by0<>+0(SB), Y9, Y9
+	VPAND      from80000000by0<>+0(SB), Y8, Y8
+	VPOR       Y8, Y9, Y8
+	VMULPS     Y8, Y2, Y9
+	VMULPS     Y7, Y3, Y7
+	VADDPS     Y7, Y9, Y7
+	VMULPS     Y7, Y0, Y7
+	VSUBPS     Y7, Y6, Y6
+	VMOVUPS    Y8, (AX)
+	VMOVUPS    Y6, (CX)
+	VMOVUPS    32(CX), Y6
+	VMOVUPS    32(DX), Y7
+	VMULPS     Y7, Y4, Y7
+	VMULPS     Y6, Y5, Y8
+	VADDPS     Y8, Y7, Y7
+	VPAND      from7fffffffby0<>+0(SB), Y7, Y8
+	VCMPPS     $0x1d, from10000000by0<>+0(SB), Y8, Y9
+	VPMINUD    from7e800000by0<>+0(SB), Y8, Y8
+	VPAND      from80000000by0<>+0(SB), Y7, Y7
+	VPOR       Y7, Y8, Y7
+	VPAND      Y7, Y9, Y7
+	VMOVUPS    32(AX), Y8
+	VPAND      from70000000by0<>+0(SB), Y8, Y9
+	VPCMPGTD   from00000000by0<>+0(SB), Y9, Y9
+	VPAND      Y8, Y9, Y8
+	VMULPS     Y8, Y1, Y8
+	VADDPS     Y7, Y8, Y8
+	VPAND      from7fffffffby0<>+0(SB), Y8, Y9
+	VPMINUD    from7e800000by0<>+0(SB), Y9, Y9
+	VPAND      from80000000by0<>+0(SB), Y8, Y8
+	VPOR       Y8, Y9, Y8
+	VMULPS     Y8, Y2, Y9
+	VMULPS     Y7, Y3, Y7
+	VADDPS     Y7, Y9, Y7
+	VMULPS     Y7, Y0, Y7
+	VSUBPS     Y7, Y6, Y6
+	VMOVUPS    Y8, 32(AX)
+	VMOVUPS    Y6, 32(CX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
+	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	SUBQ       $+16, BX
+	JG         loop1
 	VZEROUPPER
 	RET
 
 // func sgdAVX512(n int, c *Coefficients, w []float32, m []float32, grad []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sgdAVX512(SB), NOSPLIT, $0-88
 	VMOVUPS      from7fffffffby0<>+0(SB), Z8
 	VMOVUPS      from10000000by0<>+0(SB), Z9
@@ -630,10 +646,9 @@ TEXT ·sgdAVX512(SB), NOSPLIT, $0-88
 	VBROADCASTSS 16(AX), Z1
 	VBROADCASTSS 24(AX), Z2
 	VBROADCASTSS 28(AX), Z3
+	VBROADCASTSS (AX), Z4
+	VBROADCASTSS 4(AX), Z5
 	MOVQ         m_base+40(FP), AX
-	MOVQ         c+8(FP), CX
-	VBROADCASTSS (CX), Z4
-	VBROADCASTSS 4(CX), Z5
 	MOVQ         w_base+16(FP), CX
 	MOVQ         grad_base+64(FP), DX
 	MOVQ         n+0(FP), BX
@@ -664,8 +679,11 @@ loop1:
 	VSUBPS     Z7, Z6, Z6
 	VMOVUPS    Z14, (AX)
 	VMOVUPS    Z6, (CX)
+	PREFETCHT0 2048(CX)
 	ADDQ       $+64, CX
+	PREFETCHT0 2048(DX)
 	ADDQ       $+64, DX
+	PREFETCHT0 2048(AX)
 	ADDQ       $+64, AX
 	SUBQ       $+16, BX
 	JG         loop1
@@ -788,11 +806,11 @@ TEXT ·roundBF16AVX2(SB), NOSPLIT, $0-60
 
 loop1:
 	VMOVUPS  (CX), Y2
+	VPADDD   Y0, Y1, Y1
+	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
 	VPAND    from7fffffffby0<>+0(SB), Y2, Y3
 	VMOVUPS  from7f7f0000by0<>+0(SB), Y4
 	VPCMPGTD Y3, Y4, Y3
-	VPADDD   Y0, Y1, Y1
-	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
 	VPSRLVD  from00000010by0<>+0(SB), Y1, Y4
 	VPAND    Y4, Y3, Y3
 	VPADDD   Y3, Y2, Y2
@@ -800,11 +818,11 @@ loop1:
 	VPERMQ   $0x08, Y2, Y2
 	VMOVUPS  X2, (AX)
 	VMOVUPS  32(CX), Y2
+	VPADDD   Y0, Y1, Y1
+	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
 	VPAND    from7fffffffby0<>+0(SB), Y2, Y3
 	VMOVUPS  from7f7f0000by0<>+0(SB), Y4
 	VPCMPGTD Y3, Y4, Y3
-	VPADDD   Y0, Y1, Y1
-	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
 	VPSRLVD  from00000010by0<>+0(SB), Y1, Y4
 	VPAND    Y4, Y3, Y3
 	VPADDD   Y3, Y2, Y2
@@ -858,16 +876,6 @@ DATA froma0efa648by0<>+48(SB)/8, $0xa0efa648a0efa648
 DATA froma0efa648by0<>+56(SB)/8, $0xa0efa648a0efa648
 GLOBL froma0efa648by0<>(SB), RODATA|NOPTR, $64
 
-DATA from7f7f0000by0<>+0(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+8(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+16(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+24(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+32(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+40(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+48(SB)/8, $0x7f7f00007f7f0000
-DATA from7f7f0000by0<>+56(SB)/8, $0x7f7f00007f7f0000
-GLOBL from7f7f0000by0<>(SB), RODATA|NOPTR, $64
-
 DATA from5e67b100by0<>+0(SB)/8, $0x5e67b1005e67b100
 DATA from5e67b100by0<>+8(SB)/8, $0x5e67b1005e67b100
 DATA from5e67b100by0<>+16(SB)/8, $0x5e67b1005e67b100
@@ -877,6 +885,16 @@ DATA from5e67b100by0<>+40(SB)/8, $0x5e67b1005e67b100
 DATA from5e67b100by0<>+48(SB)/8, $0x5e67b1005e67b100
 DATA from5e67b100by0<>+56(SB)/8, $0x5e67b1005e67b100
 GLOBL from5e67b100by0<>(SB), RODATA|NOPTR, $64
+
+DATA from7f7f0000by0<>+0(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+8(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+16(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+24(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+32(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+40(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+48(SB)/8, $0x7f7f00007f7f0000
+DATA from7f7f0000by0<>+56(SB)/8, $0x7f7f00007f7f0000
+GLOBL from7f7f0000by0<>(SB), RODATA|NOPTR, $64
 
 DATA from00000010by0<>+0(SB)/8, $0x0000001000000010
 DATA from00000010by0<>+8(SB)/8, $0x0000001000000010
@@ -905,9 +923,9 @@ TEXT ·roundBF16AVX512(SB), NOSPLIT, $0-60
 	VMOVUPS      from00000001by0<>+0(SB), Z2
 	VMOVUPS      from8dde6e40by0<>+0(SB), Z3
 	VMOVUPS      froma046fd90by0<>+0(SB), Z4
-	VMOVUPS      from7f7f0000by0<>+0(SB), Z5
-	VMOVUPS      from7fffffffby0<>+0(SB), Z6
-	VMOVUPS      from799ec400by0<>+0(SB), Z7
+	VMOVUPS      from799ec400by0<>+0(SB), Z5
+	VMOVUPS      from7f7f0000by0<>+0(SB), Z6
+	VMOVUPS      from7fffffffby0<>+0(SB), Z7
 	VMOVUPS      from00000010by0<>+0(SB), Z8
 	VMOVUPS      from00030001by40004<>+0(SB), Z9
 	MOVQ         dst_base+8(FP), AX
@@ -923,10 +941,10 @@ TEXT ·roundBF16AVX512(SB), NOSPLIT, $0-60
 
 loop1:
 	VMOVUPS   (CX), Z2
-	VPANDD    Z6, Z2, Z3
-	VPCMPGTD  Z3, Z5, K1
 	VPADDD    Z0, Z1, Z1
-	VPADDD    Z7, Z0, Z0
+	VPADDD    Z5, Z0, Z0
+	VPANDD    Z7, Z2, Z3
+	VPCMPGTD  Z3, Z6, K1
 	VPSRLVD.Z Z8, Z1, K1, Z3
 	VPADDD    Z3, Z2, Z2
 	VPERMW    Z2, Z9, Z2
@@ -1381,70 +1399,70 @@ loop1:
 	MOVQ         $0x00000100, DI
 
 loop2:
-	VMOVUPS  (DX), Y7
-	VPAND    from7fffffffby0<>+0(SB), Y7, Y7
-	VPCMPGTD from00000000by0<>+0(SB), Y7, Y8
-	VPMAXUD  Y4, Y7, Y7
+	VMOVUPS  (CX), Y7
+	VMOVUPS  (DX), Y8
+	VPAND    from7fffffffby0<>+0(SB), Y8, Y8
+	VPCMPGTD from00000000by0<>+0(SB), Y8, Y9
+	VPMAXUD  Y4, Y8, Y8
 	VPADDD   Y0, Y1, Y1
 	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
-	VPSRLVD  Y5, Y1, Y9
-	VPADDD   Y9, Y7, Y7
-	VPSUBD   Y2, Y7, Y9
-	VPSRLVD  Y3, Y9, Y9
-	VPAND    Y9, Y8, Y9
-	VMOVUPS  (CX), Y10
-	VPAND    from7fffffffby0<>+0(SB), Y10, Y11
-	VPAND    Y11, Y8, Y8
-	VPAND    from70000000by0<>+0(SB), Y8, Y11
+	VPSRLVD  Y5, Y1, Y10
+	VPADDD   Y10, Y8, Y8
+	VPSUBD   Y2, Y8, Y10
+	VPSRLVD  Y3, Y10, Y10
+	VPAND    Y10, Y9, Y10
+	VPAND    from7fffffffby0<>+0(SB), Y7, Y11
+	VPAND    Y11, Y9, Y9
+	VPAND    from70000000by0<>+0(SB), Y9, Y11
 	VPCMPGTD from00000000by0<>+0(SB), Y11, Y11
-	VPAND    Y8, Y11, Y8
-	VPSRLD   $0x01, Y7, Y7
-	VPAND    from7f800000by0<>+0(SB), Y7, Y7
+	VPAND    Y9, Y11, Y9
+	VPSRLD   $0x01, Y8, Y8
+	VPAND    from7f800000by0<>+0(SB), Y8, Y8
 	VMOVUPS  from5f000000by0<>+0(SB), Y11
-	VPSUBD   Y7, Y11, Y7
-	VMULPS   Y7, Y8, Y7
-	VPMINUD  from4e800000by0<>+0(SB), Y7, Y7
-	VPMAXUD  Y7, Y6, Y6
-	VPAND    from80000000by0<>+0(SB), Y10, Y8
-	VPOR     Y8, Y7, Y7
-	VPSHUFB  from0c080400by0<>+0(SB), Y9, Y8
+	VPSUBD   Y8, Y11, Y8
+	VMULPS   Y8, Y9, Y8
+	VPMINUD  from4e800000by0<>+0(SB), Y8, Y8
+	VPMAXUD  Y8, Y6, Y6
+	VPAND    from80000000by0<>+0(SB), Y7, Y7
+	VPOR     Y7, Y8, Y7
+	VPSHUFB  from0c080400by0<>+0(SB), Y10, Y8
 	VMOVUPS  from00000000by4<>+0(SB), Y9
 	VPERMD   Y8, Y9, Y8
 	VMOVQ    X8, (AX)
 	VMOVUPS  Y7, (CX)
-	VMOVUPS  32(DX), Y7
-	VPAND    from7fffffffby0<>+0(SB), Y7, Y7
-	VPCMPGTD from00000000by0<>+0(SB), Y7, Y8
-	VPMAXUD  Y4, Y7, Y7
+	VMOVUPS  32(CX), Y7
+	VMOVUPS  32(DX), Y8
+	VPAND    from7fffffffby0<>+0(SB), Y8, Y8
+	VPCMPGTD from00000000by0<>+0(SB), Y8, Y9
+	VPMAXUD  Y4, Y8, Y8
 	VPADDD   Y0, Y1, Y1
 	VPADDD   from5e67b100by0<>+0(SB), Y0, Y0
-	VPSRLVD  Y5, Y1, Y9
-	VPADDD   Y9, Y7, Y7
-	VPSUBD   Y2, Y7, Y9
-	VPSRLVD  Y3, Y9, Y9
-	VPAND    Y9, Y8, Y9
-	VMOVUPS  32(CX), Y10
-	VPAND    from7fffffffby0<>+0(SB), Y10, Y11
-	VPAND    Y11, Y8, Y8
-	VPAND    from70000000by0<>+0(SB), Y8, Y11
+	VPSRLVD  Y5, Y1, Y10
+	VPADDD   Y10, Y8, Y8
+	VPSUBD   Y2, Y8, Y10
+	VPSRLVD  Y3, Y10, Y10
+	VPAND    Y10, Y9, Y10
+	VPAND    from7fffffffby0<>+0(SB), Y7, Y11
+	VPAND    Y11, Y9, Y9
+	VPAND    from70000000by0<>+0(SB), Y9, Y11
 	VPCMPGTD from00000000by0<>+0(SB), Y11, Y11
-	VPAND    Y8, Y11, Y8
-	VPSRLD   $0x01, Y7, Y7
-	VPAND    from7f800000by0<>+0(SB), Y7, Y7
+	VPAND    Y9, Y11, Y9
+	VPSRLD   $0x01, Y8, Y8
+	VPAND    from7f800000by0<>+0(SB), Y8, Y8
 	VMOVUPS  from5f000000by0<>+0(SB), Y11
-	VPSUBD   Y7, Y11, Y7
-	VMULPS   Y7, Y8, Y7
-	VPMINUD  from4e800000by0<>+0(SB), Y7, Y7
-	VPMAXUD  Y7, Y6, Y6
-	VPAND    from80000000by0<>+0(SB), Y10, Y8
-	VPOR     Y8, Y7, Y7
-	VPSHUFB  from0c080400by0<>+0(SB), Y9, Y8
+	VPSUBD   Y8, Y11, Y8
+	VMULPS   Y8, Y9, Y8
+	VPMINUD  from4e800000by0<>+0(SB), Y8, Y8
+	VPMAXUD  Y8, Y6, Y6
+	VPAND    from80000000by0<>+0(SB), Y7, Y7
+	VPOR     Y7, Y8, Y7
+	VPSHUFB  from0c080400by0<>+0(SB), Y10, Y8
 	VMOVUPS  from00000000by4<>+0(SB), Y9
 	VPERMD   Y8, Y9, Y8
 	VMOVQ    X8, 8(AX)
 	VMOVUPS  Y7, 32(CX)
-	ADDQ     $+64, DX
 	ADDQ     $+64, CX
+	ADDQ     $+64, DX
 	ADDQ     $+16, AX
 	SUBQ     $+16, DI
 	JG       loop2
@@ -1545,31 +1563,31 @@ loop1:
 	MOVQ         $0x00000100, DI
 
 loop2:
-	VMOVUPS    (DX), Z20
-	VPANDD     Z8, Z20, Z20
-	VPCMPGTD   Z9, Z20, K1
-	VPMAXUD    Z17, Z20, Z20
+	VMOVUPS    (CX), Z20
+	VMOVUPS    (DX), Z21
+	VPANDD     Z8, Z21, Z21
+	VPCMPGTD   Z9, Z21, K1
+	VPMAXUD    Z17, Z21, Z21
 	VPADDD     Z0, Z1, Z1
 	VPADDD     Z10, Z0, Z0
-	VPSRLVD    Z18, Z1, Z21
-	VPADDD     Z21, Z20, Z20
-	VPSUBD     Z3, Z20, Z21
-	VPSRLVD.Z  Z4, Z21, K1, Z21
-	VMOVUPS    (CX), Z22
-	VPANDD.Z   Z8, Z22, K1, Z23
+	VPSRLVD    Z18, Z1, Z22
+	VPADDD     Z22, Z21, Z21
+	VPSUBD     Z3, Z21, Z22
+	VPSRLVD.Z  Z4, Z22, K1, Z22
+	VPANDD.Z   Z8, Z20, K1, Z23
 	VPTESTMD   Z11, Z23, K1
 	VMOVUPS.Z  Z23, K1, Z23
-	VPSRLD     $0x01, Z20, Z20
-	VPANDD     Z13, Z20, Z20
-	VPSUBD     Z20, Z12, Z20
-	VMULPS     Z20, Z23, Z20
-	VPMINUD    Z14, Z20, Z20
-	VPMAXUD    Z20, Z19, Z19
-	VPTERNLOGD $0xf8, Z15, Z22, Z20
-	VPMOVDB    Z21, (AX)
-	VMOVUPS    Z20, (CX)
-	ADDQ       $+64, DX
+	VPSRLD     $0x01, Z21, Z21
+	VPANDD     Z13, Z21, Z21
+	VPSUBD     Z21, Z12, Z21
+	VMULPS     Z21, Z23, Z21
+	VPMINUD    Z14, Z21, Z21
+	VPMAXUD    Z21, Z19, Z19
+	VPTERNLOGD $0xf8, Z15, Z20, Z21
+	VPMOVDB    Z22, (AX)
+	VMOVUPS    Z21, (CX)
 	ADDQ       $+64, CX
+	ADDQ       $+64, DX
 	ADDQ       $+16, AX
 	SUBQ       $+16, DI
 	JG         loop2
@@ -1702,7 +1720,7 @@ loop2:
 	RET
 
 // func decodePairAVX2(n int, m []float32, v []float32, mCodes []byte, vCodes []byte, scales []uint32)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·decodePairAVX2(SB), NOSPLIT, $0-128
 	MOVQ m_base+8(FP), AX
 	MOVQ v_base+32(FP), CX
@@ -1719,43 +1737,45 @@ loop1:
 	MOVQ         $0x00000100, R8
 
 loop2:
-	VPMOVZXBD (BX), Y3
-	VPCMPGTD  from00000000by0<>+0(SB), Y3, Y4
-	VPSLLVD   Y2, Y3, Y3
-	VPADDD    Y3, Y1, Y3
-	VPAND     Y3, Y4, Y3
-	VPSRLD    $0x01, Y3, Y4
-	VPAND     from7f800000by0<>+0(SB), Y4, Y4
-	VPADDD    from20000000by0<>+0(SB), Y4, Y4
-	VPMOVSXBD (DX), Y5
-	VCVTDQ2PS Y5, Y5
-	VMULPS    Y0, Y5, Y5
-	VMULPS    Y4, Y5, Y4
-	VMOVUPS   Y3, (CX)
-	VMOVUPS   Y4, (AX)
-	VPMOVZXBD 8(BX), Y3
-	VPCMPGTD  from00000000by0<>+0(SB), Y3, Y4
-	VPSLLVD   Y2, Y3, Y3
-	VPADDD    Y3, Y1, Y3
-	VPAND     Y3, Y4, Y3
-	VPSRLD    $0x01, Y3, Y4
-	VPAND     from7f800000by0<>+0(SB), Y4, Y4
-	VPADDD    from20000000by0<>+0(SB), Y4, Y4
-	VPMOVSXBD 8(DX), Y5
-	VCVTDQ2PS Y5, Y5
-	VMULPS    Y0, Y5, Y5
-	VMULPS    Y4, Y5, Y4
-	VMOVUPS   Y3, 32(CX)
-	VMOVUPS   Y4, 32(AX)
-	ADDQ      $+16, BX
-	ADDQ      $+16, DX
-	ADDQ      $+64, CX
-	ADDQ      $+64, AX
-	SUBQ      $+16, R8
-	JG        loop2
-	ADDQ      $+8, SI
-	SUBQ      $+256, DI
-	JG        loop1
+	VPMOVZXBD  (BX), Y3
+	VPCMPGTD   from00000000by0<>+0(SB), Y3, Y4
+	VPSLLVD    Y2, Y3, Y3
+	VPADDD     Y3, Y1, Y3
+	VPAND      Y3, Y4, Y3
+	VPSRLD     $0x01, Y3, Y4
+	VPAND      from7f800000by0<>+0(SB), Y4, Y4
+	VPADDD     from20000000by0<>+0(SB), Y4, Y4
+	VPMOVSXBD  (DX), Y5
+	VCVTDQ2PS  Y5, Y5
+	VMULPS     Y0, Y5, Y5
+	VMULPS     Y4, Y5, Y4
+	VMOVUPS    Y4, (AX)
+	VMOVUPS    Y3, (CX)
+	VPMOVZXBD  8(BX), Y3
+	VPCMPGTD   from00000000by0<>+0(SB), Y3, Y4
+	VPSLLVD    Y2, Y3, Y3
+	VPADDD     Y3, Y1, Y3
+	VPAND      Y3, Y4, Y3
+	VPSRLD     $0x01, Y3, Y4
+	VPAND      from7f800000by0<>+0(SB), Y4, Y4
+	VPADDD     from20000000by0<>+0(SB), Y4, Y4
+	VPMOVSXBD  8(DX), Y5
+	VCVTDQ2PS  Y5, Y5
+	VMULPS     Y0, Y5, Y5
+	VMULPS     Y4, Y5, Y4
+	VMOVUPS    Y4, 32(AX)
+	VMOVUPS    Y3, 32(CX)
+	PREFETCHT0 2048(BX)
+	ADDQ       $+16, BX
+	PREFETCHT0 2048(DX)
+	ADDQ       $+16, DX
+	ADDQ       $+64, AX
+	ADDQ       $+64, CX
+	SUBQ       $+16, R8
+	JG         loop2
+	ADDQ       $+8, SI
+	SUBQ       $+256, DI
+	JG         loop1
 	VZEROUPPER
 	RET
 
@@ -1770,7 +1790,7 @@ DATA from20000000by0<>+56(SB)/8, $0x2000000020000000
 GLOBL from20000000by0<>(SB), RODATA|NOPTR, $64
 
 // func decodePairAVX512(n int, m []float32, v []float32, mCodes []byte, vCodes []byte, scales []uint32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·decodePairAVX512(SB), NOSPLIT, $0-128
 	VMOVUPS from0000001fby0<>+0(SB), Z2
 	VMOVUPS from00000000by0<>+0(SB), Z4
@@ -1791,27 +1811,598 @@ loop1:
 	MOVQ         $0x00000100, R8
 
 loop2:
-	VPMOVZXBD (BX), Z7
-	VPCMPGTD  Z4, Z7, K1
-	VPSLLVD   Z3, Z7, Z7
-	VPADDD.Z  Z7, Z1, K1, Z7
-	VPSRLD    $0x01, Z7, Z8
-	VPANDD    Z5, Z8, Z8
-	VPADDD    Z6, Z8, Z8
-	VPMOVSXBD (DX), Z9
-	VCVTDQ2PS Z9, Z9
-	VMULPS    Z0, Z9, Z9
-	VMULPS    Z8, Z9, Z8
-	VMOVUPS   Z7, (CX)
-	VMOVUPS   Z8, (AX)
-	ADDQ      $+16, BX
-	ADDQ      $+16, DX
-	ADDQ      $+64, CX
-	ADDQ      $+64, AX
-	SUBQ      $+16, R8
-	JG        loop2
-	ADDQ      $+8, SI
-	SUBQ      $+256, DI
-	JG        loop1
+	VPMOVZXBD  (BX), Z7
+	VPCMPGTD   Z4, Z7, K1
+	VPSLLVD    Z3, Z7, Z7
+	VPADDD.Z   Z7, Z1, K1, Z7
+	VPSRLD     $0x01, Z7, Z8
+	VPANDD     Z5, Z8, Z8
+	VPADDD     Z6, Z8, Z8
+	VPMOVSXBD  (DX), Z9
+	VCVTDQ2PS  Z9, Z9
+	VMULPS     Z0, Z9, Z9
+	VMULPS     Z8, Z9, Z8
+	VMOVUPS    Z8, (AX)
+	VMOVUPS    Z7, (CX)
+	PREFETCHT0 2048(BX)
+	ADDQ       $+16, BX
+	PREFETCHT0 2048(DX)
+	ADDQ       $+16, DX
+	ADDQ       $+64, AX
+	ADDQ       $+64, CX
+	SUBQ       $+16, R8
+	JG         loop2
+	ADDQ       $+8, SI
+	SUBQ       $+256, DI
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func fusedMomentsAVX2(n int, c *Coefficients, w []uint16, grad []uint16, mCodes []byte, vCodes []byte, scales []uint32, m []float32, v []float32)
+// Requires: AVX, MMX+
+TEXT ·fusedMomentsAVX2(SB), NOSPLIT, $0-184
+	MOVQ         c+8(FP), AX
+	VBROADCASTSS 20(AX), Y0
+	VBROADCASTSS 24(AX), Y1
+	VBROADCASTSS 28(AX), Y2
+	VBROADCASTSS (AX), Y3
+	VBROADCASTSS 4(AX), Y4
+	MOVQ         w_base+16(FP), AX
+	MOVQ         grad_base+40(FP), CX
+	MOVQ         m_base+136(FP), DX
+	MOVQ         v_base+160(FP), BX
+	MOVQ         mCodes_base+64(FP), SI
+	MOVQ         vCodes_base+88(FP), DI
+	MOVQ         scales_base+112(FP), R8
+	MOVQ         n+0(FP), R9
+
+loop1:
+	VBROADCASTSS (R8), Y5
+	VBROADCASTSS 4(R8), Y6
+	VPAND        from0000001fby0<>+0(SB), Y6, Y7
+	VPXOR        Y7, Y6, Y6
+	VMOVUPS      fromffffffffby0<>+0(SB), Y8
+	VMOVUPS      from00000000by0<>+0(SB), Y9
+	MOVQ         $0x00000100, R10
+
+loop2:
+	VPMOVZXWD  (CX), Y10
+	VPSLLD     $0x10, Y10, Y10
+	VPMOVZXWD  (AX), Y11
+	VPSLLD     $0x10, Y11, Y11
+	VMULPS     Y10, Y3, Y10
+	VMULPS     Y11, Y4, Y11
+	VADDPS     Y11, Y10, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y10, Y11
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y11, Y12
+	VPMINUD    from5f000000by0<>+0(SB), Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y10, Y10
+	VPOR       Y10, Y11, Y10
+	VPAND      Y10, Y12, Y10
+	VPMOVZXBD  (DI), Y11
+	VPCMPGTD   from00000000by0<>+0(SB), Y11, Y12
+	VPSLLVD    Y7, Y11, Y11
+	VPADDD     Y11, Y6, Y11
+	VPAND      Y11, Y12, Y11
+	VPSRLD     $0x01, Y11, Y12
+	VPAND      from7f800000by0<>+0(SB), Y12, Y12
+	VPADDD     from20000000by0<>+0(SB), Y12, Y12
+	VPMOVSXBD  (SI), Y13
+	VCVTDQ2PS  Y13, Y13
+	VMULPS     Y5, Y13, Y13
+	VMULPS     Y12, Y13, Y12
+	VPAND      from78000000by0<>+0(SB), Y11, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y11, Y13, Y11
+	VMULPS     Y10, Y2, Y13
+	VMULPS     Y11, Y1, Y11
+	VMULPS     Y10, Y13, Y13
+	VADDPS     Y13, Y11, Y11
+	VPAND      from70000000by0<>+0(SB), Y12, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y12, Y13, Y12
+	VSUBPS     Y12, Y10, Y10
+	VMULPS     Y10, Y0, Y10
+	VADDPS     Y10, Y12, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y11, Y12
+	VPSUBD     from00000001by0<>+0(SB), Y12, Y13
+	VPMINUD    Y13, Y8, Y8
+	VPMAXUD    Y12, Y9, Y9
+	VMOVUPS    Y10, (DX)
+	VMOVUPS    Y11, (BX)
+	VPMOVZXWD  16(CX), Y10
+	VPSLLD     $0x10, Y10, Y10
+	VPMOVZXWD  16(AX), Y11
+	VPSLLD     $0x10, Y11, Y11
+	VMULPS     Y10, Y3, Y10
+	VMULPS     Y11, Y4, Y11
+	VADDPS     Y11, Y10, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y10, Y11
+	VCMPPS     $0x1d, from26800000by0<>+0(SB), Y11, Y12
+	VPMINUD    from5f000000by0<>+0(SB), Y11, Y11
+	VPAND      from80000000by0<>+0(SB), Y10, Y10
+	VPOR       Y10, Y11, Y10
+	VPAND      Y10, Y12, Y10
+	VPMOVZXBD  8(DI), Y11
+	VPCMPGTD   from00000000by0<>+0(SB), Y11, Y12
+	VPSLLVD    Y7, Y11, Y11
+	VPADDD     Y11, Y6, Y11
+	VPAND      Y11, Y12, Y11
+	VPSRLD     $0x01, Y11, Y12
+	VPAND      from7f800000by0<>+0(SB), Y12, Y12
+	VPADDD     from20000000by0<>+0(SB), Y12, Y12
+	VPMOVSXBD  8(SI), Y13
+	VCVTDQ2PS  Y13, Y13
+	VMULPS     Y5, Y13, Y13
+	VMULPS     Y12, Y13, Y12
+	VPAND      from78000000by0<>+0(SB), Y11, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y11, Y13, Y11
+	VMULPS     Y10, Y2, Y13
+	VMULPS     Y11, Y1, Y11
+	VMULPS     Y10, Y13, Y13
+	VADDPS     Y13, Y11, Y11
+	VPAND      from70000000by0<>+0(SB), Y12, Y13
+	VPCMPGTD   from00000000by0<>+0(SB), Y13, Y13
+	VPAND      Y12, Y13, Y12
+	VSUBPS     Y12, Y10, Y10
+	VMULPS     Y10, Y0, Y10
+	VADDPS     Y10, Y12, Y10
+	VPAND      from7fffffffby0<>+0(SB), Y11, Y12
+	VPSUBD     from00000001by0<>+0(SB), Y12, Y13
+	VPMINUD    Y13, Y8, Y8
+	VPMAXUD    Y12, Y9, Y9
+	VMOVUPS    Y10, 32(DX)
+	VMOVUPS    Y11, 32(BX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 2048(DI)
+	ADDQ       $+16, DI
+	PREFETCHT0 2048(SI)
+	ADDQ       $+16, SI
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	SUBQ       $+16, R10
+	JG         loop2
+	VPERMQ     $0x4e, Y8, Y5
+	VPMINUD    Y5, Y8, Y5
+	VPSHUFD    $0x4e, Y5, Y6
+	VPMINUD    Y6, Y5, Y5
+	VPSHUFD    $0xb1, Y5, Y6
+	VPMINUD    Y6, Y5, Y5
+	VPADDD     from00000001by0<>+0(SB), Y5, Y5
+	VMOVSS     X5, (R8)
+	VPERMQ     $0x4e, Y9, Y5
+	VPMAXUD    Y5, Y9, Y5
+	VPSHUFD    $0x4e, Y5, Y6
+	VPMAXUD    Y6, Y5, Y5
+	VPSHUFD    $0xb1, Y5, Y6
+	VPMAXUD    Y6, Y5, Y5
+	VMOVSS     X5, 4(R8)
+	ADDQ       $+8, R8
+	SUBQ       $+256, R9
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func fusedMomentsAVX512(n int, c *Coefficients, w []uint16, grad []uint16, mCodes []byte, vCodes []byte, scales []uint32, m []float32, v []float32)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·fusedMomentsAVX512(SB), NOSPLIT, $0-184
+	VMOVUPS      from0000001fby0<>+0(SB), Z7
+	VMOVUPS      fromffffffffby0<>+0(SB), Z9
+	VMOVUPS      from00000000by0<>+0(SB), Z10
+	VMOVUPS      from7fffffffby0<>+0(SB), Z11
+	VMOVUPS      from26800000by0<>+0(SB), Z12
+	VMOVUPS      from5f000000by0<>+0(SB), Z13
+	VMOVUPS      from80000000by0<>+0(SB), Z14
+	VMOVUPS      from7f800000by0<>+0(SB), Z15
+	VMOVUPS      from20000000by0<>+0(SB), Z16
+	VMOVUPS      from78000000by0<>+0(SB), Z17
+	VMOVUPS      from70000000by0<>+0(SB), Z18
+	VMOVUPS      from00000001by0<>+0(SB), Z19
+	MOVQ         c+8(FP), AX
+	VBROADCASTSS 20(AX), Z0
+	VBROADCASTSS 24(AX), Z1
+	VBROADCASTSS 28(AX), Z2
+	VBROADCASTSS (AX), Z3
+	VBROADCASTSS 4(AX), Z4
+	MOVQ         w_base+16(FP), AX
+	MOVQ         grad_base+40(FP), CX
+	MOVQ         m_base+136(FP), DX
+	MOVQ         v_base+160(FP), BX
+	MOVQ         mCodes_base+64(FP), SI
+	MOVQ         vCodes_base+88(FP), DI
+	MOVQ         scales_base+112(FP), R8
+	MOVQ         n+0(FP), R9
+
+loop1:
+	VBROADCASTSS (R8), Z5
+	VBROADCASTSS 4(R8), Z6
+	VPANDD       Z7, Z6, Z8
+	VPXORD       Z8, Z6, Z6
+	VMOVUPS      Z9, Z20
+	VMOVUPS      Z10, Z21
+	MOVQ         $0x00000100, R10
+
+loop2:
+	VPMOVZXWD  (CX), Z22
+	VPSLLD     $0x10, Z22, Z22
+	VPMOVZXWD  (AX), Z23
+	VPSLLD     $0x10, Z23, Z23
+	VMULPS     Z22, Z3, Z22
+	VMULPS     Z23, Z4, Z23
+	VADDPS     Z23, Z22, Z22
+	VPANDD     Z11, Z22, Z23
+	VCMPPS     $0x1d, Z12, Z23, K1
+	VPMINUD    Z13, Z23, Z23
+	VPTERNLOGD $0xf8, Z14, Z22, Z23
+	VMOVUPS.Z  Z23, K1, Z22
+	VPMOVZXBD  (DI), Z23
+	VPCMPGTD   Z10, Z23, K1
+	VPSLLVD    Z8, Z23, Z23
+	VPADDD.Z   Z23, Z6, K1, Z23
+	VPSRLD     $0x01, Z23, Z24
+	VPANDD     Z15, Z24, Z24
+	VPADDD     Z16, Z24, Z24
+	VPMOVSXBD  (SI), Z25
+	VCVTDQ2PS  Z25, Z25
+	VMULPS     Z5, Z25, Z25
+	VMULPS     Z24, Z25, Z24
+	VPTESTMD   Z17, Z23, K1
+	VMOVUPS.Z  Z23, K1, Z23
+	VMULPS     Z22, Z2, Z25
+	VMULPS     Z23, Z1, Z23
+	VMULPS     Z22, Z25, Z25
+	VADDPS     Z25, Z23, Z23
+	VPTESTMD   Z18, Z24, K1
+	VMOVUPS.Z  Z24, K1, Z24
+	VSUBPS     Z24, Z22, Z22
+	VMULPS     Z22, Z0, Z22
+	VADDPS     Z22, Z24, Z22
+	VPANDD     Z11, Z23, Z24
+	VPSUBD     Z19, Z24, Z25
+	VPMINUD    Z25, Z20, Z20
+	VPMAXUD    Z24, Z21, Z21
+	VMOVUPS    Z22, (DX)
+	VMOVUPS    Z23, (BX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	PREFETCHT0 2048(DI)
+	ADDQ       $+16, DI
+	PREFETCHT0 2048(SI)
+	ADDQ       $+16, SI
+	ADDQ       $+64, DX
+	ADDQ       $+64, BX
+	SUBQ       $+16, R10
+	JG         loop2
+	VSHUFI32X4 $0x4e, Z20, Z20, Z5
+	VPMINUD    Z5, Z20, Z5
+	VSHUFI32X4 $0xb1, Z5, Z5, Z6
+	VPMINUD    Z6, Z5, Z5
+	VPSHUFD    $0x4e, Z5, Z6
+	VPMINUD    Z6, Z5, Z5
+	VPSHUFD    $0xb1, Z5, Z6
+	VPMINUD    Z6, Z5, Z5
+	VPADDD     Z19, Z5, Z5
+	VMOVSS     X5, (R8)
+	VSHUFI32X4 $0x4e, Z21, Z21, Z5
+	VPMAXUD    Z5, Z21, Z5
+	VSHUFI32X4 $0xb1, Z5, Z5, Z6
+	VPMAXUD    Z6, Z5, Z5
+	VPSHUFD    $0x4e, Z5, Z6
+	VPMAXUD    Z6, Z5, Z5
+	VPSHUFD    $0xb1, Z5, Z6
+	VPMAXUD    Z6, Z5, Z5
+	VMOVSS     X5, 4(R8)
+	ADDQ       $+8, R8
+	SUBQ       $+256, R9
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func fusedWeightsAVX2(n int, c *Coefficients, w []uint16, out []uint16, codes []byte, scales []uint32, m []float32, v []float32, noise uint32, weightNoise uint32)
+// Requires: AVX, MMX+
+TEXT ·fusedWeightsAVX2(SB), NOSPLIT, $0-168
+	MOVQ         c+8(FP), AX
+	MOVQ         w_base+16(FP), CX
+	MOVQ         out_base+40(FP), DX
+	VBROADCASTSS weightNoise+164(FP), Y0
+	VPADDD       from0e443238by9e3779b9<>+0(SB), Y0, Y0
+	VPADDD       Y0, Y0, Y1
+	VPADDD       from00000001by0<>+0(SB), Y1, Y1
+	VPMULLD      Y1, Y0, Y1
+	VPMULLD      fromc6ef3720by0<>+0(SB), Y0, Y0
+	VPADDD       froma0efa648by0<>+0(SB), Y0, Y0
+	MOVQ         codes_base+64(FP), BX
+	MOVQ         m_base+112(FP), SI
+	MOVQ         v_base+136(FP), DI
+	VBROADCASTSS noise+160(FP), Y2
+	VPADDD       from0e443238by9e3779b9<>+0(SB), Y2, Y2
+	VPADDD       Y2, Y2, Y3
+	VPADDD       from00000001by0<>+0(SB), Y3, Y3
+	VPMULLD      Y3, Y2, Y3
+	VPMULLD      fromc6ef3720by0<>+0(SB), Y2, Y2
+	VPADDD       froma0efa648by0<>+0(SB), Y2, Y2
+	MOVQ         scales_base+88(FP), R8
+	MOVQ         n+0(FP), R9
+
+loop1:
+	VBROADCASTSS 4(R8), Y4
+	VPAND        from0000001fby0<>+0(SB), Y4, Y5
+	VPXOR        Y5, Y4, Y4
+	VMOVUPS      from00000001by0<>+0(SB), Y6
+	VPSLLVD      Y5, Y6, Y6
+	VPADDD       Y6, Y4, Y6
+	VMOVUPS      from00000020by0<>+0(SB), Y7
+	VPSUBD       Y5, Y7, Y7
+	VMOVUPS      from30800000by0<>+0(SB), Y8
+	MOVQ         $0x00000100, R10
+
+loop2:
+	VMOVUPS      (SI), Y9
+	VMOVUPS      (DI), Y10
+	VPMOVZXWD    (CX), Y11
+	VPSLLD       $0x10, Y11, Y11
+	VSQRTPS      Y10, Y12
+	VBROADCASTSS 32(AX), Y13
+	VMULPS       Y13, Y12, Y12
+	VBROADCASTSS 36(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VBROADCASTSS 12(AX), Y13
+	VDIVPS       Y12, Y9, Y12
+	VMULPS       Y12, Y13, Y12
+	VBROADCASTSS 8(AX), Y13
+	VMULPS       Y13, Y11, Y11
+	VSUBPS       Y12, Y11, Y11
+	VPADDD       Y0, Y1, Y1
+	VPADDD       from5e67b100by0<>+0(SB), Y0, Y0
+	VPAND        from7fffffffby0<>+0(SB), Y11, Y12
+	VMOVUPS      from7f7f0000by0<>+0(SB), Y13
+	VPCMPGTD     Y12, Y13, Y12
+	VPSRLVD      from00000010by0<>+0(SB), Y1, Y13
+	VPAND        Y13, Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	VPAND        from7fffffffby0<>+0(SB), Y10, Y10
+	VPCMPGTD     from00000000by0<>+0(SB), Y10, Y12
+	VPMAXUD      Y6, Y10, Y10
+	VPADDD       Y2, Y3, Y3
+	VPADDD       from5e67b100by0<>+0(SB), Y2, Y2
+	VPSRLVD      Y7, Y3, Y13
+	VPADDD       Y13, Y10, Y10
+	VPSUBD       Y4, Y10, Y13
+	VPSRLVD      Y5, Y13, Y13
+	VPAND        Y13, Y12, Y13
+	VPAND        from7fffffffby0<>+0(SB), Y9, Y14
+	VPAND        Y14, Y12, Y12
+	VPAND        from70000000by0<>+0(SB), Y12, Y14
+	VPCMPGTD     from00000000by0<>+0(SB), Y14, Y14
+	VPAND        Y12, Y14, Y12
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        from7f800000by0<>+0(SB), Y10, Y10
+	VMOVUPS      from5f000000by0<>+0(SB), Y14
+	VPSUBD       Y10, Y14, Y10
+	VMULPS       Y10, Y12, Y10
+	VPMINUD      from4e800000by0<>+0(SB), Y10, Y10
+	VPMAXUD      Y10, Y8, Y8
+	VPAND        from80000000by0<>+0(SB), Y9, Y9
+	VPOR         Y9, Y10, Y9
+	VPSHUFB      from07060302by8080808<>+0(SB), Y11, Y10
+	VPERMQ       $0x08, Y10, Y10
+	VMOVUPS      X10, (CX)
+	VPSHUFB      from07060302by8080808<>+0(SB), Y11, Y10
+	VPERMQ       $0x08, Y10, Y10
+	VMOVUPS      X10, (DX)
+	VPSHUFB      from0c080400by0<>+0(SB), Y13, Y10
+	VMOVUPS      from00000000by4<>+0(SB), Y11
+	VPERMD       Y10, Y11, Y10
+	VMOVQ        X10, (BX)
+	VMOVUPS      Y9, (SI)
+	VMOVUPS      32(SI), Y9
+	VMOVUPS      32(DI), Y10
+	VPMOVZXWD    16(CX), Y11
+	VPSLLD       $0x10, Y11, Y11
+	VSQRTPS      Y10, Y12
+	VBROADCASTSS 32(AX), Y13
+	VMULPS       Y13, Y12, Y12
+	VBROADCASTSS 36(AX), Y13
+	VADDPS       Y13, Y12, Y12
+	VBROADCASTSS 12(AX), Y13
+	VDIVPS       Y12, Y9, Y12
+	VMULPS       Y12, Y13, Y12
+	VBROADCASTSS 8(AX), Y13
+	VMULPS       Y13, Y11, Y11
+	VSUBPS       Y12, Y11, Y11
+	VPADDD       Y0, Y1, Y1
+	VPADDD       from5e67b100by0<>+0(SB), Y0, Y0
+	VPAND        from7fffffffby0<>+0(SB), Y11, Y12
+	VMOVUPS      from7f7f0000by0<>+0(SB), Y13
+	VPCMPGTD     Y12, Y13, Y12
+	VPSRLVD      from00000010by0<>+0(SB), Y1, Y13
+	VPAND        Y13, Y12, Y12
+	VPADDD       Y12, Y11, Y11
+	VPAND        from7fffffffby0<>+0(SB), Y10, Y10
+	VPCMPGTD     from00000000by0<>+0(SB), Y10, Y12
+	VPMAXUD      Y6, Y10, Y10
+	VPADDD       Y2, Y3, Y3
+	VPADDD       from5e67b100by0<>+0(SB), Y2, Y2
+	VPSRLVD      Y7, Y3, Y13
+	VPADDD       Y13, Y10, Y10
+	VPSUBD       Y4, Y10, Y13
+	VPSRLVD      Y5, Y13, Y13
+	VPAND        Y13, Y12, Y13
+	VPAND        from7fffffffby0<>+0(SB), Y9, Y14
+	VPAND        Y14, Y12, Y12
+	VPAND        from70000000by0<>+0(SB), Y12, Y14
+	VPCMPGTD     from00000000by0<>+0(SB), Y14, Y14
+	VPAND        Y12, Y14, Y12
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        from7f800000by0<>+0(SB), Y10, Y10
+	VMOVUPS      from5f000000by0<>+0(SB), Y14
+	VPSUBD       Y10, Y14, Y10
+	VMULPS       Y10, Y12, Y10
+	VPMINUD      from4e800000by0<>+0(SB), Y10, Y10
+	VPMAXUD      Y10, Y8, Y8
+	VPAND        from80000000by0<>+0(SB), Y9, Y9
+	VPOR         Y9, Y10, Y9
+	VPSHUFB      from07060302by8080808<>+0(SB), Y11, Y10
+	VPERMQ       $0x08, Y10, Y10
+	VMOVUPS      X10, 16(CX)
+	VPSHUFB      from07060302by8080808<>+0(SB), Y11, Y10
+	VPERMQ       $0x08, Y10, Y10
+	VMOVUPS      X10, 16(DX)
+	VPSHUFB      from0c080400by0<>+0(SB), Y13, Y10
+	VMOVUPS      from00000000by4<>+0(SB), Y11
+	VPERMD       Y10, Y11, Y10
+	VMOVQ        X10, 8(BX)
+	VMOVUPS      Y9, 32(SI)
+	ADDQ         $+64, SI
+	ADDQ         $+64, DI
+	ADDQ         $+32, CX
+	PREFETCHT0   2048(DX)
+	ADDQ         $+32, DX
+	ADDQ         $+16, BX
+	SUBQ         $+16, R10
+	JG           loop2
+	VPERMQ       $0x4e, Y8, Y4
+	VPMAXUD      Y4, Y8, Y4
+	VPSHUFD      $0x4e, Y4, Y5
+	VPMAXUD      Y5, Y4, Y4
+	VPSHUFD      $0xb1, Y4, Y5
+	VPMAXUD      Y5, Y4, Y4
+	VDIVPS       from42fdfae1by0<>+0(SB), Y4, Y4
+	VMOVSS       X4, (R8)
+	ADDQ         $+8, R8
+	SUBQ         $+256, R9
+	JG           loop1
+	VZEROUPPER
+	RET
+
+// func fusedWeightsAVX512(n int, c *Coefficients, w []uint16, out []uint16, codes []byte, scales []uint32, m []float32, v []float32, noise uint32, weightNoise uint32)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·fusedWeightsAVX512(SB), NOSPLIT, $0-168
+	VMOVUPS      from1c886470by9e3779b9<>+0(SB), Z1
+	VMOVUPS      from00000001by0<>+0(SB), Z2
+	VMOVUPS      from8dde6e40by0<>+0(SB), Z3
+	VMOVUPS      froma046fd90by0<>+0(SB), Z4
+	VMOVUPS      from0000001fby0<>+0(SB), Z5
+	VMOVUPS      from00000020by0<>+0(SB), Z6
+	VMOVUPS      from30800000by0<>+0(SB), Z7
+	VMOVUPS      from799ec400by0<>+0(SB), Z8
+	VMOVUPS      from7f7f0000by0<>+0(SB), Z9
+	VMOVUPS      from7fffffffby0<>+0(SB), Z10
+	VMOVUPS      from00000010by0<>+0(SB), Z11
+	VMOVUPS      from00000000by0<>+0(SB), Z12
+	VMOVUPS      from70000000by0<>+0(SB), Z13
+	VMOVUPS      from5f000000by0<>+0(SB), Z14
+	VMOVUPS      from7f800000by0<>+0(SB), Z15
+	VMOVUPS      from4e800000by0<>+0(SB), Z16
+	VMOVUPS      from80000000by0<>+0(SB), Z17
+	VMOVUPS      from00030001by40004<>+0(SB), Z18
+	VMOVUPS      from42fdfae1by0<>+0(SB), Z19
+	MOVQ         c+8(FP), AX
+	MOVQ         w_base+16(FP), CX
+	MOVQ         out_base+40(FP), DX
+	VBROADCASTSS weightNoise+164(FP), Z0
+	VPADDD       Z1, Z0, Z0
+	VPADDD       Z0, Z0, Z20
+	VPADDD       Z2, Z20, Z20
+	VPMULLD      Z20, Z0, Z20
+	VPMULLD      Z3, Z0, Z0
+	VPADDD       Z4, Z0, Z0
+	MOVQ         codes_base+64(FP), BX
+	MOVQ         m_base+112(FP), SI
+	MOVQ         v_base+136(FP), DI
+	VBROADCASTSS noise+160(FP), Z21
+	VPADDD       Z1, Z21, Z1
+	VPADDD       Z1, Z1, Z21
+	VPADDD       Z2, Z21, Z21
+	VPMULLD      Z21, Z1, Z21
+	VPMULLD      Z3, Z1, Z1
+	VPADDD       Z4, Z1, Z1
+	MOVQ         scales_base+88(FP), R8
+	MOVQ         n+0(FP), R9
+
+loop1:
+	VBROADCASTSS 4(R8), Z3
+	VPANDD       Z5, Z3, Z4
+	VPXORD       Z4, Z3, Z3
+	VPSLLVD      Z4, Z2, Z22
+	VPADDD       Z22, Z3, Z22
+	VPSUBD       Z4, Z6, Z23
+	VMOVUPS      Z7, Z24
+	MOVQ         $0x00000100, R10
+
+loop2:
+	VMOVUPS      (SI), Z25
+	VMOVUPS      (DI), Z26
+	VPMOVZXWD    (CX), Z27
+	VPSLLD       $0x10, Z27, Z27
+	VSQRTPS      Z26, Z28
+	VBROADCASTSS 32(AX), Z29
+	VMULPS       Z29, Z28, Z28
+	VBROADCASTSS 36(AX), Z29
+	VADDPS       Z29, Z28, Z28
+	VBROADCASTSS 12(AX), Z29
+	VDIVPS       Z28, Z25, Z28
+	VMULPS       Z28, Z29, Z28
+	VBROADCASTSS 8(AX), Z29
+	VMULPS       Z29, Z27, Z27
+	VSUBPS       Z28, Z27, Z27
+	VPADDD       Z0, Z20, Z20
+	VPADDD       Z8, Z0, Z0
+	VPANDD       Z10, Z27, Z28
+	VPCMPGTD     Z28, Z9, K1
+	VPSRLVD.Z    Z11, Z20, K1, Z28
+	VPADDD       Z28, Z27, Z27
+	VPANDD       Z10, Z26, Z26
+	VPCMPGTD     Z12, Z26, K1
+	VPMAXUD      Z22, Z26, Z26
+	VPADDD       Z1, Z21, Z21
+	VPADDD       Z8, Z1, Z1
+	VPSRLVD      Z23, Z21, Z28
+	VPADDD       Z28, Z26, Z26
+	VPSUBD       Z3, Z26, Z28
+	VPSRLVD.Z    Z4, Z28, K1, Z28
+	VPANDD.Z     Z10, Z25, K1, Z29
+	VPTESTMD     Z13, Z29, K1
+	VMOVUPS.Z    Z29, K1, Z29
+	VPSRLD       $0x01, Z26, Z26
+	VPANDD       Z15, Z26, Z26
+	VPSUBD       Z26, Z14, Z26
+	VMULPS       Z26, Z29, Z26
+	VPMINUD      Z16, Z26, Z26
+	VPMAXUD      Z26, Z24, Z24
+	VPTERNLOGD   $0xf8, Z17, Z25, Z26
+	VPERMW       Z27, Z18, Z25
+	VMOVUPS      Y25, (CX)
+	VPERMW       Z27, Z18, Z25
+	VMOVUPS      Y25, (DX)
+	VPMOVDB      Z28, (BX)
+	VMOVUPS      Z26, (SI)
+	ADDQ         $+64, SI
+	ADDQ         $+64, DI
+	ADDQ         $+32, CX
+	PREFETCHT0   2048(DX)
+	ADDQ         $+32, DX
+	ADDQ         $+16, BX
+	SUBQ         $+16, R10
+	JG           loop2
+	VSHUFI32X4   $0x4e, Z24, Z24, Z3
+	VPMAXUD      Z3, Z24, Z3
+	VSHUFI32X4   $0xb1, Z3, Z3, Z4
+	VPMAXUD      Z4, Z3, Z3
+	VPSHUFD      $0x4e, Z3, Z4
+	VPMAXUD      Z4, Z3, Z3
+	VPSHUFD      $0xb1, Z3, Z4
+	VPMAXUD      Z4, Z3, Z3
+	VDIVPS       Z19, Z3, Z3
+	VMOVSS       X3, (R8)
+	ADDQ         $+8, R8
+	SUBQ         $+256, R9
+	JG           loop1
 	VZEROUPPER
 	RET

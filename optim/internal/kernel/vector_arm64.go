@@ -174,3 +174,25 @@ func decodePairVector(n int, m, v []float32, mCodes, vCodes []byte, scales []uin
 
 //go:noescape
 func decodePairNEON(n int, m, v []float32, mCodes, vCodes []byte, scales []uint32)
+
+func fusedMomentsVector(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32) {
+	switch {
+	case n == 0:
+	case isa == isaNEON:
+		fusedMomentsNEON(n, c, w, grad, mCodes, vCodes, scales, m, v)
+	}
+}
+
+//go:noescape
+func fusedMomentsNEON(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32)
+
+func fusedWeightsVector(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32) {
+	switch {
+	case n == 0:
+	case isa == isaNEON:
+		fusedWeightsNEON(n, c, w, out, codes, scales, m, v, noise, weightNoise)
+	}
+}
+
+//go:noescape
+func fusedWeightsNEON(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32)

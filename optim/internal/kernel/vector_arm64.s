@@ -33,19 +33,18 @@ TEXT ·adamNEON(SB), NOSPLIT, $0-112
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
 	WORD $0xbd40240c // ldr s12, [x0, #36]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0xbd40000d // ldr s13, [x0, #0]
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0xbd40040e // ldr s14, [x0, #4]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
 	MOVD m_base+40(FP), R1
 	MOVD v_base+64(FP), R2
-	MOVD c+8(FP), R3
-	WORD $0xbd40006d // ldr s13, [x3, #0]
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	WORD $0xbd40046e // ldr s14, [x3, #4]
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
-	MOVD w_base+16(FP), R4
-	MOVD grad_base+88(FP), R5
-	MOVD n+0(FP), R6
-loop6:
-	WORD $0x3dc0008f // ldr q15, [x4, #0]
-	WORD $0x3dc000b0 // ldr q16, [x5, #0]
+	MOVD w_base+16(FP), R3
+	MOVD grad_base+88(FP), R4
+	MOVD n+0(FP), R5
+loop5:
+	WORD $0x3dc0006f // ldr q15, [x3, #0]
+	WORD $0x3dc00090 // ldr q16, [x4, #0]
 	WORD $0x6e30ddb0 // fmul v16.4s, v13.4s, v16.4s
 	WORD $0x6e2fddd1 // fmul v17.4s, v14.4s, v15.4s
 	WORD $0x4e31d610 // fadd v16.4s, v16.4s, v17.4s
@@ -55,31 +54,31 @@ loop6:
 	WORD $0x4e231e10 // and v16.16b, v16.16b, v3.16b
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
-	WORD $0x3dc00051 // ldr q17, [x2, #0]
-	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
-	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
-	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
-	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
-	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
-	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
-	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
-	WORD $0x3dc00033 // ldr q19, [x1, #0]
-	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
-	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
-	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
+	WORD $0x3dc00031 // ldr q17, [x1, #0]
+	WORD $0x3dc00052 // ldr q18, [x2, #0]
+	WORD $0x4ea48e53 // cmtst v19.4s, v18.4s, v4.4s
+	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
+	WORD $0x6e30dd53 // fmul v19.4s, v10.4s, v16.4s
+	WORD $0x6e32dd32 // fmul v18.4s, v9.4s, v18.4s
+	WORD $0x6e30de73 // fmul v19.4s, v19.4s, v16.4s
+	WORD $0x4e33d652 // fadd v18.4s, v18.4s, v19.4s
+	WORD $0x4ea58e33 // cmtst v19.4s, v17.4s, v5.4s
+	WORD $0x4e311e71 // and v17.16b, v19.16b, v17.16b
+	WORD $0x4eb1d610 // fsub v16.4s, v16.4s, v17.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
+	WORD $0x4e30d630 // fadd v16.4s, v17.4s, v16.4s
+	WORD $0x6ea1fa51 // fsqrt v17.4s, v18.4s
+	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
+	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
+	WORD $0x6e31fe11 // fdiv v17.4s, v16.4s, v17.4s
+	WORD $0x6e31dcf1 // fmul v17.4s, v7.4s, v17.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
-	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
-	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
-	WORD $0x3d800051 // str q17, [x2, #0]
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
 	WORD $0x3d800030 // str q16, [x1, #0]
-	WORD $0x3d80008f // str q15, [x4, #0]
-	WORD $0x3dc0048f // ldr q15, [x4, #16]
-	WORD $0x3dc004b0 // ldr q16, [x5, #16]
+	WORD $0x3d800052 // str q18, [x2, #0]
+	WORD $0x3d80006f // str q15, [x3, #0]
+	WORD $0x3dc0046f // ldr q15, [x3, #16]
+	WORD $0x3dc00490 // ldr q16, [x4, #16]
 	WORD $0x6e30ddb0 // fmul v16.4s, v13.4s, v16.4s
 	WORD $0x6e2fddd1 // fmul v17.4s, v14.4s, v15.4s
 	WORD $0x4e31d610 // fadd v16.4s, v16.4s, v17.4s
@@ -89,31 +88,31 @@ loop6:
 	WORD $0x4e231e10 // and v16.16b, v16.16b, v3.16b
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
-	WORD $0x3dc00451 // ldr q17, [x2, #16]
-	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
-	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
-	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
-	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
-	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
-	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
-	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
-	WORD $0x3dc00433 // ldr q19, [x1, #16]
-	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
-	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
-	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
+	WORD $0x3dc00431 // ldr q17, [x1, #16]
+	WORD $0x3dc00452 // ldr q18, [x2, #16]
+	WORD $0x4ea48e53 // cmtst v19.4s, v18.4s, v4.4s
+	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
+	WORD $0x6e30dd53 // fmul v19.4s, v10.4s, v16.4s
+	WORD $0x6e32dd32 // fmul v18.4s, v9.4s, v18.4s
+	WORD $0x6e30de73 // fmul v19.4s, v19.4s, v16.4s
+	WORD $0x4e33d652 // fadd v18.4s, v18.4s, v19.4s
+	WORD $0x4ea58e33 // cmtst v19.4s, v17.4s, v5.4s
+	WORD $0x4e311e71 // and v17.16b, v19.16b, v17.16b
+	WORD $0x4eb1d610 // fsub v16.4s, v16.4s, v17.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
+	WORD $0x4e30d630 // fadd v16.4s, v17.4s, v16.4s
+	WORD $0x6ea1fa51 // fsqrt v17.4s, v18.4s
+	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
+	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
+	WORD $0x6e31fe11 // fdiv v17.4s, v16.4s, v17.4s
+	WORD $0x6e31dcf1 // fmul v17.4s, v7.4s, v17.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
-	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
-	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
-	WORD $0x3d800451 // str q17, [x2, #16]
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
 	WORD $0x3d800430 // str q16, [x1, #16]
-	WORD $0x3d80048f // str q15, [x4, #16]
-	WORD $0x3dc0088f // ldr q15, [x4, #32]
-	WORD $0x3dc008b0 // ldr q16, [x5, #32]
+	WORD $0x3d800452 // str q18, [x2, #16]
+	WORD $0x3d80046f // str q15, [x3, #16]
+	WORD $0x3dc0086f // ldr q15, [x3, #32]
+	WORD $0x3dc00890 // ldr q16, [x4, #32]
 	WORD $0x6e30ddb0 // fmul v16.4s, v13.4s, v16.4s
 	WORD $0x6e2fddd1 // fmul v17.4s, v14.4s, v15.4s
 	WORD $0x4e31d610 // fadd v16.4s, v16.4s, v17.4s
@@ -123,31 +122,31 @@ loop6:
 	WORD $0x4e231e10 // and v16.16b, v16.16b, v3.16b
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
-	WORD $0x3dc00851 // ldr q17, [x2, #32]
-	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
-	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
-	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
-	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
-	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
-	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
-	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
-	WORD $0x3dc00833 // ldr q19, [x1, #32]
-	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
-	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
-	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
+	WORD $0x3dc00831 // ldr q17, [x1, #32]
+	WORD $0x3dc00852 // ldr q18, [x2, #32]
+	WORD $0x4ea48e53 // cmtst v19.4s, v18.4s, v4.4s
+	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
+	WORD $0x6e30dd53 // fmul v19.4s, v10.4s, v16.4s
+	WORD $0x6e32dd32 // fmul v18.4s, v9.4s, v18.4s
+	WORD $0x6e30de73 // fmul v19.4s, v19.4s, v16.4s
+	WORD $0x4e33d652 // fadd v18.4s, v18.4s, v19.4s
+	WORD $0x4ea58e33 // cmtst v19.4s, v17.4s, v5.4s
+	WORD $0x4e311e71 // and v17.16b, v19.16b, v17.16b
+	WORD $0x4eb1d610 // fsub v16.4s, v16.4s, v17.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
+	WORD $0x4e30d630 // fadd v16.4s, v17.4s, v16.4s
+	WORD $0x6ea1fa51 // fsqrt v17.4s, v18.4s
+	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
+	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
+	WORD $0x6e31fe11 // fdiv v17.4s, v16.4s, v17.4s
+	WORD $0x6e31dcf1 // fmul v17.4s, v7.4s, v17.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
-	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
-	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
-	WORD $0x3d800851 // str q17, [x2, #32]
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
 	WORD $0x3d800830 // str q16, [x1, #32]
-	WORD $0x3d80088f // str q15, [x4, #32]
-	WORD $0x3dc00c8f // ldr q15, [x4, #48]
-	WORD $0x3dc00cb0 // ldr q16, [x5, #48]
+	WORD $0x3d800852 // str q18, [x2, #32]
+	WORD $0x3d80086f // str q15, [x3, #32]
+	WORD $0x3dc00c6f // ldr q15, [x3, #48]
+	WORD $0x3dc00c90 // ldr q16, [x4, #48]
 	WORD $0x6e30ddb0 // fmul v16.4s, v13.4s, v16.4s
 	WORD $0x6e2fddd1 // fmul v17.4s, v14.4s, v15.4s
 	WORD $0x4e31d610 // fadd v16.4s, v16.4s, v17.4s
@@ -157,35 +156,39 @@ loop6:
 	WORD $0x4e231e10 // and v16.16b, v16.16b, v3.16b
 	WORD $0x4eb01e30 // orr v16.16b, v17.16b, v16.16b
 	WORD $0x4e301e50 // and v16.16b, v18.16b, v16.16b
-	WORD $0x3dc00c51 // ldr q17, [x2, #48]
-	WORD $0x4ea48e32 // cmtst v18.4s, v17.4s, v4.4s
-	WORD $0x4e311e51 // and v17.16b, v18.16b, v17.16b
-	WORD $0x6e30dd52 // fmul v18.4s, v10.4s, v16.4s
-	WORD $0x6e31dd31 // fmul v17.4s, v9.4s, v17.4s
-	WORD $0x6e30de52 // fmul v18.4s, v18.4s, v16.4s
-	WORD $0x4e32d631 // fadd v17.4s, v17.4s, v18.4s
-	WORD $0x6ea1fa32 // fsqrt v18.4s, v17.4s
-	WORD $0x6e2bde52 // fmul v18.4s, v18.4s, v11.4s
-	WORD $0x4e2cd652 // fadd v18.4s, v18.4s, v12.4s
-	WORD $0x3dc00c33 // ldr q19, [x1, #48]
-	WORD $0x4ea58e74 // cmtst v20.4s, v19.4s, v5.4s
-	WORD $0x4e331e93 // and v19.16b, v20.16b, v19.16b
-	WORD $0x4eb3d610 // fsub v16.4s, v16.4s, v19.4s
+	WORD $0x3dc00c31 // ldr q17, [x1, #48]
+	WORD $0x3dc00c52 // ldr q18, [x2, #48]
+	WORD $0x4ea48e53 // cmtst v19.4s, v18.4s, v4.4s
+	WORD $0x4e321e72 // and v18.16b, v19.16b, v18.16b
+	WORD $0x6e30dd53 // fmul v19.4s, v10.4s, v16.4s
+	WORD $0x6e32dd32 // fmul v18.4s, v9.4s, v18.4s
+	WORD $0x6e30de73 // fmul v19.4s, v19.4s, v16.4s
+	WORD $0x4e33d652 // fadd v18.4s, v18.4s, v19.4s
+	WORD $0x4ea58e33 // cmtst v19.4s, v17.4s, v5.4s
+	WORD $0x4e311e71 // and v17.16b, v19.16b, v17.16b
+	WORD $0x4eb1d610 // fsub v16.4s, v16.4s, v17.4s
 	WORD $0x6e30dd10 // fmul v16.4s, v8.4s, v16.4s
-	WORD $0x4e30d670 // fadd v16.4s, v19.4s, v16.4s
+	WORD $0x4e30d630 // fadd v16.4s, v17.4s, v16.4s
+	WORD $0x6ea1fa51 // fsqrt v17.4s, v18.4s
+	WORD $0x6e2bde31 // fmul v17.4s, v17.4s, v11.4s
+	WORD $0x4e2cd631 // fadd v17.4s, v17.4s, v12.4s
+	WORD $0x6e31fe11 // fdiv v17.4s, v16.4s, v17.4s
+	WORD $0x6e31dcf1 // fmul v17.4s, v7.4s, v17.4s
 	WORD $0x6e26ddef // fmul v15.4s, v15.4s, v6.4s
-	WORD $0x6e32fe12 // fdiv v18.4s, v16.4s, v18.4s
-	WORD $0x6e32dcf2 // fmul v18.4s, v7.4s, v18.4s
-	WORD $0x4eb2d5ef // fsub v15.4s, v15.4s, v18.4s
-	WORD $0x3d800c51 // str q17, [x2, #48]
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
 	WORD $0x3d800c30 // str q16, [x1, #48]
-	WORD $0x3d800c8f // str q15, [x4, #48]
+	WORD $0x3d800c52 // str q18, [x2, #48]
+	WORD $0x3d800c6f // str q15, [x3, #48]
+	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
+	ADD $64, R3
+	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
 	ADD $64, R4
-	ADD $64, R5
-	ADD $64, R2
+	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
 	ADD $64, R1
-	SUBS $16, R6
-	BGT loop6
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $64, R2
+	SUBS $16, R5
+	BGT loop5
 	RET
 
 // func lionNEON(n int, c *Coefficients, w []float32, m []float32, grad []float32)
@@ -213,18 +216,17 @@ TEXT ·lionNEON(SB), NOSPLIT, $0-88
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
 	WORD $0xbd401c0a // ldr s10, [x0, #28]
 	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	MOVD m_base+40(FP), R1
-	MOVD c+8(FP), R2
-	WORD $0xbd40004b // ldr s11, [x2, #0]
+	WORD $0xbd40000b // ldr s11, [x0, #0]
 	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	WORD $0xbd40044c // ldr s12, [x2, #4]
+	WORD $0xbd40040c // ldr s12, [x0, #4]
 	WORD $0x4e04058c // dup v12.4s, v12.s[0]
-	MOVD w_base+16(FP), R3
-	MOVD grad_base+64(FP), R4
-	MOVD n+0(FP), R5
-loop5:
-	WORD $0x3dc0006d // ldr q13, [x3, #0]
-	WORD $0x3dc0008e // ldr q14, [x4, #0]
+	MOVD m_base+40(FP), R1
+	MOVD w_base+16(FP), R2
+	MOVD grad_base+64(FP), R3
+	MOVD n+0(FP), R4
+loop4:
+	WORD $0x3dc0004d // ldr q13, [x2, #0]
+	WORD $0x3dc0006e // ldr q14, [x3, #0]
 	WORD $0x6e2edd6e // fmul v14.4s, v11.4s, v14.4s
 	WORD $0x6e2ddd8f // fmul v15.4s, v12.4s, v13.4s
 	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
@@ -248,9 +250,9 @@ loop5:
 	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
 	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
 	WORD $0x3d80002e // str q14, [x1, #0]
-	WORD $0x3d80006d // str q13, [x3, #0]
-	WORD $0x3dc0046d // ldr q13, [x3, #16]
-	WORD $0x3dc0048e // ldr q14, [x4, #16]
+	WORD $0x3d80004d // str q13, [x2, #0]
+	WORD $0x3dc0044d // ldr q13, [x2, #16]
+	WORD $0x3dc0046e // ldr q14, [x3, #16]
 	WORD $0x6e2edd6e // fmul v14.4s, v11.4s, v14.4s
 	WORD $0x6e2ddd8f // fmul v15.4s, v12.4s, v13.4s
 	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
@@ -274,9 +276,9 @@ loop5:
 	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
 	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
 	WORD $0x3d80042e // str q14, [x1, #16]
-	WORD $0x3d80046d // str q13, [x3, #16]
-	WORD $0x3dc0086d // ldr q13, [x3, #32]
-	WORD $0x3dc0088e // ldr q14, [x4, #32]
+	WORD $0x3d80044d // str q13, [x2, #16]
+	WORD $0x3dc0084d // ldr q13, [x2, #32]
+	WORD $0x3dc0086e // ldr q14, [x3, #32]
 	WORD $0x6e2edd6e // fmul v14.4s, v11.4s, v14.4s
 	WORD $0x6e2ddd8f // fmul v15.4s, v12.4s, v13.4s
 	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
@@ -300,9 +302,9 @@ loop5:
 	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
 	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
 	WORD $0x3d80082e // str q14, [x1, #32]
-	WORD $0x3d80086d // str q13, [x3, #32]
-	WORD $0x3dc00c6d // ldr q13, [x3, #48]
-	WORD $0x3dc00c8e // ldr q14, [x4, #48]
+	WORD $0x3d80084d // str q13, [x2, #32]
+	WORD $0x3dc00c4d // ldr q13, [x2, #48]
+	WORD $0x3dc00c6e // ldr q14, [x3, #48]
 	WORD $0x6e2edd6e // fmul v14.4s, v11.4s, v14.4s
 	WORD $0x6e2ddd8f // fmul v15.4s, v12.4s, v13.4s
 	WORD $0x4e2fd5ce // fadd v14.4s, v14.4s, v15.4s
@@ -326,12 +328,15 @@ loop5:
 	WORD $0x6e301ccf // eor v15.16b, v6.16b, v16.16b
 	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
 	WORD $0x3d800c2e // str q14, [x1, #48]
-	WORD $0x3d800c6d // str q13, [x3, #48]
+	WORD $0x3d800c4d // str q13, [x2, #48]
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $64, R2
+	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
 	ADD $64, R3
-	ADD $64, R4
+	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
 	ADD $64, R1
-	SUBS $16, R5
-	BGT loop5
+	SUBS $16, R4
+	BGT loop4
 	RET
 
 // func adagradNEON(n int, c *Coefficients, w []float32, sum []float32, grad []float32)
@@ -353,18 +358,17 @@ TEXT ·adagradNEON(SB), NOSPLIT, $0-88
 	WORD $0x4e0404c6 // dup v6.4s, v6.s[0]
 	WORD $0xbd402407 // ldr s7, [x0, #36]
 	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
-	MOVD sum_base+40(FP), R1
-	MOVD c+8(FP), R2
-	WORD $0xbd400048 // ldr s8, [x2, #0]
+	WORD $0xbd400008 // ldr s8, [x0, #0]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0xbd400449 // ldr s9, [x2, #4]
+	WORD $0xbd400409 // ldr s9, [x0, #4]
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
-	MOVD w_base+16(FP), R3
-	MOVD grad_base+64(FP), R4
-	MOVD n+0(FP), R5
-loop5:
-	WORD $0x3dc0006a // ldr q10, [x3, #0]
-	WORD $0x3dc0008b // ldr q11, [x4, #0]
+	MOVD sum_base+40(FP), R1
+	MOVD w_base+16(FP), R2
+	MOVD grad_base+64(FP), R3
+	MOVD n+0(FP), R4
+loop4:
+	WORD $0x3dc0004a // ldr q10, [x2, #0]
+	WORD $0x3dc0006b // ldr q11, [x3, #0]
 	WORD $0x6e2bdd0b // fmul v11.4s, v8.4s, v11.4s
 	WORD $0x6e2add2c // fmul v12.4s, v9.4s, v10.4s
 	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
@@ -389,9 +393,9 @@ loop5:
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
 	WORD $0x3d80002c // str q12, [x1, #0]
-	WORD $0x3d80006a // str q10, [x3, #0]
-	WORD $0x3dc0046a // ldr q10, [x3, #16]
-	WORD $0x3dc0048b // ldr q11, [x4, #16]
+	WORD $0x3d80004a // str q10, [x2, #0]
+	WORD $0x3dc0044a // ldr q10, [x2, #16]
+	WORD $0x3dc0046b // ldr q11, [x3, #16]
 	WORD $0x6e2bdd0b // fmul v11.4s, v8.4s, v11.4s
 	WORD $0x6e2add2c // fmul v12.4s, v9.4s, v10.4s
 	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
@@ -416,9 +420,9 @@ loop5:
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
 	WORD $0x3d80042c // str q12, [x1, #16]
-	WORD $0x3d80046a // str q10, [x3, #16]
-	WORD $0x3dc0086a // ldr q10, [x3, #32]
-	WORD $0x3dc0088b // ldr q11, [x4, #32]
+	WORD $0x3d80044a // str q10, [x2, #16]
+	WORD $0x3dc0084a // ldr q10, [x2, #32]
+	WORD $0x3dc0086b // ldr q11, [x3, #32]
 	WORD $0x6e2bdd0b // fmul v11.4s, v8.4s, v11.4s
 	WORD $0x6e2add2c // fmul v12.4s, v9.4s, v10.4s
 	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
@@ -443,9 +447,9 @@ loop5:
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
 	WORD $0x3d80082c // str q12, [x1, #32]
-	WORD $0x3d80086a // str q10, [x3, #32]
-	WORD $0x3dc00c6a // ldr q10, [x3, #48]
-	WORD $0x3dc00c8b // ldr q11, [x4, #48]
+	WORD $0x3d80084a // str q10, [x2, #32]
+	WORD $0x3dc00c4a // ldr q10, [x2, #48]
+	WORD $0x3dc00c6b // ldr q11, [x3, #48]
 	WORD $0x6e2bdd0b // fmul v11.4s, v8.4s, v11.4s
 	WORD $0x6e2add2c // fmul v12.4s, v9.4s, v10.4s
 	WORD $0x4e2cd56b // fadd v11.4s, v11.4s, v12.4s
@@ -470,12 +474,15 @@ loop5:
 	WORD $0x6e2bdccb // fmul v11.4s, v6.4s, v11.4s
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
 	WORD $0x3d800c2c // str q12, [x1, #48]
-	WORD $0x3d800c6a // str q10, [x3, #48]
+	WORD $0x3d800c4a // str q10, [x2, #48]
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $64, R2
+	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
 	ADD $64, R3
-	ADD $64, R4
+	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
 	ADD $64, R1
-	SUBS $16, R5
-	BGT loop5
+	SUBS $16, R4
+	BGT loop4
 	RET
 
 // func sgdNEON(n int, c *Coefficients, w []float32, m []float32, grad []float32)
@@ -499,18 +506,17 @@ TEXT ·sgdNEON(SB), NOSPLIT, $0-88
 	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
 	WORD $0xbd401c08 // ldr s8, [x0, #28]
 	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	MOVD m_base+40(FP), R1
-	MOVD c+8(FP), R2
-	WORD $0xbd400049 // ldr s9, [x2, #0]
+	WORD $0xbd400009 // ldr s9, [x0, #0]
 	WORD $0x4e040529 // dup v9.4s, v9.s[0]
-	WORD $0xbd40044a // ldr s10, [x2, #4]
+	WORD $0xbd40040a // ldr s10, [x0, #4]
 	WORD $0x4e04054a // dup v10.4s, v10.s[0]
-	MOVD w_base+16(FP), R3
-	MOVD grad_base+64(FP), R4
-	MOVD n+0(FP), R5
-loop5:
-	WORD $0x3dc0006b // ldr q11, [x3, #0]
-	WORD $0x3dc0008c // ldr q12, [x4, #0]
+	MOVD m_base+40(FP), R1
+	MOVD w_base+16(FP), R2
+	MOVD grad_base+64(FP), R3
+	MOVD n+0(FP), R4
+loop4:
+	WORD $0x3dc0004b // ldr q11, [x2, #0]
+	WORD $0x3dc0006c // ldr q12, [x3, #0]
 	WORD $0x6e2cdd2c // fmul v12.4s, v9.4s, v12.4s
 	WORD $0x6e2bdd4d // fmul v13.4s, v10.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -535,9 +541,9 @@ loop5:
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
 	WORD $0x3d80002d // str q13, [x1, #0]
-	WORD $0x3d80006b // str q11, [x3, #0]
-	WORD $0x3dc0046b // ldr q11, [x3, #16]
-	WORD $0x3dc0048c // ldr q12, [x4, #16]
+	WORD $0x3d80004b // str q11, [x2, #0]
+	WORD $0x3dc0044b // ldr q11, [x2, #16]
+	WORD $0x3dc0046c // ldr q12, [x3, #16]
 	WORD $0x6e2cdd2c // fmul v12.4s, v9.4s, v12.4s
 	WORD $0x6e2bdd4d // fmul v13.4s, v10.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -562,9 +568,9 @@ loop5:
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
 	WORD $0x3d80042d // str q13, [x1, #16]
-	WORD $0x3d80046b // str q11, [x3, #16]
-	WORD $0x3dc0086b // ldr q11, [x3, #32]
-	WORD $0x3dc0088c // ldr q12, [x4, #32]
+	WORD $0x3d80044b // str q11, [x2, #16]
+	WORD $0x3dc0084b // ldr q11, [x2, #32]
+	WORD $0x3dc0086c // ldr q12, [x3, #32]
 	WORD $0x6e2cdd2c // fmul v12.4s, v9.4s, v12.4s
 	WORD $0x6e2bdd4d // fmul v13.4s, v10.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -589,9 +595,9 @@ loop5:
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
 	WORD $0x3d80082d // str q13, [x1, #32]
-	WORD $0x3d80086b // str q11, [x3, #32]
-	WORD $0x3dc00c6b // ldr q11, [x3, #48]
-	WORD $0x3dc00c8c // ldr q12, [x4, #48]
+	WORD $0x3d80084b // str q11, [x2, #32]
+	WORD $0x3dc00c4b // ldr q11, [x2, #48]
+	WORD $0x3dc00c6c // ldr q12, [x3, #48]
 	WORD $0x6e2cdd2c // fmul v12.4s, v9.4s, v12.4s
 	WORD $0x6e2bdd4d // fmul v13.4s, v10.4s, v11.4s
 	WORD $0x4e2dd58c // fadd v12.4s, v12.4s, v13.4s
@@ -616,12 +622,15 @@ loop5:
 	WORD $0x6e2cdcac // fmul v12.4s, v5.4s, v12.4s
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
 	WORD $0x3d800c2d // str q13, [x1, #48]
-	WORD $0x3d800c6b // str q11, [x3, #48]
+	WORD $0x3d800c4b // str q11, [x2, #48]
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $64, R2
+	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
 	ADD $64, R3
-	ADD $64, R4
+	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
 	ADD $64, R1
-	SUBS $16, R5
-	BGT loop5
+	SUBS $16, R4
+	BGT loop4
 	RET
 
 // func addNEON(n int, dst []float32, src []float32)
@@ -727,11 +736,11 @@ TEXT ·roundBF16NEON(SB), NOSPLIT, $0-60
 	WORD $0x4e040de2 // dup v2.4s, w15
 	MOVW $0xe4aadd04, R15
 	WORD $0x4e040de3 // dup v3.4s, w15
-	MOVW $0x7f7f0000, R15
-	WORD $0x4e040de4 // dup v4.4s, w15
-	MOVW $0x7fffffff, R15
-	WORD $0x4e040de5 // dup v5.4s, w15
 	MOVW $0xd799ec40, R15
+	WORD $0x4e040de4 // dup v4.4s, w15
+	MOVW $0x7f7f0000, R15
+	WORD $0x4e040de5 // dup v5.4s, w15
+	MOVW $0x7fffffff, R15
 	WORD $0x4e040de6 // dup v6.4s, w15
 	MOVW $0x00000010, R15
 	WORD $0x4e040de7 // dup v7.4s, w15
@@ -748,10 +757,10 @@ TEXT ·roundBF16NEON(SB), NOSPLIT, $0-60
 	MOVD n+0(FP), R2
 loop2:
 	WORD $0x3dc00022 // ldr q2, [x1, #0]
-	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
-	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
 	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
+	WORD $0x4e261c43 // and v3.16b, v2.16b, v6.16b
+	WORD $0x4ea334a3 // cmgt v3.4s, v5.4s, v3.4s
 	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
 	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
 	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
@@ -759,10 +768,10 @@ loop2:
 	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
 	WORD $0xfd000002 // str d2, [x0, #0]
 	WORD $0x3dc00422 // ldr q2, [x1, #16]
-	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
-	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
 	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
+	WORD $0x4e261c43 // and v3.16b, v2.16b, v6.16b
+	WORD $0x4ea334a3 // cmgt v3.4s, v5.4s, v3.4s
 	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
 	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
 	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
@@ -770,10 +779,10 @@ loop2:
 	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
 	WORD $0xfd000402 // str d2, [x0, #8]
 	WORD $0x3dc00822 // ldr q2, [x1, #32]
-	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
-	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
 	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
+	WORD $0x4e261c43 // and v3.16b, v2.16b, v6.16b
+	WORD $0x4ea334a3 // cmgt v3.4s, v5.4s, v3.4s
 	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
 	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
 	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
@@ -781,10 +790,10 @@ loop2:
 	WORD $0x0f108442 // shrn v2.4h, v2.4s, #16
 	WORD $0xfd000802 // str d2, [x0, #16]
 	WORD $0x3dc00c22 // ldr q2, [x1, #48]
-	WORD $0x4e251c43 // and v3.16b, v2.16b, v5.16b
-	WORD $0x4ea33483 // cmgt v3.4s, v4.4s, v3.4s
 	WORD $0x4ea08421 // add v1.4s, v1.4s, v0.4s
-	WORD $0x4ea68400 // add v0.4s, v0.4s, v6.4s
+	WORD $0x4ea48400 // add v0.4s, v0.4s, v4.4s
+	WORD $0x4e261c43 // and v3.16b, v2.16b, v6.16b
+	WORD $0x4ea334a3 // cmgt v3.4s, v5.4s, v3.4s
 	WORD $0x6ea0b8e8 // neg v8.4s, v7.4s
 	WORD $0x6ea84428 // ushl v8.4s, v1.4s, v8.4s
 	WORD $0x4e281c63 // and v3.16b, v3.16b, v8.16b
@@ -1123,128 +1132,128 @@ loop4:
 	WORD $0x4ea61cd3 // orr v19.16b, v6.16b, v6.16b
 	MOVD $256, R5
 loop5:
-	WORD $0x3dc00054 // ldr q20, [x2, #0]
-	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
-	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
-	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x3dc00034 // ldr q20, [x1, #0]
+	WORD $0x3dc00055 // ldr q21, [x2, #0]
+	WORD $0x4e271eb5 // and v21.16b, v21.16b, v7.16b
+	WORD $0x4ea836b6 // cmgt v22.4s, v21.4s, v8.4s
+	WORD $0x6eb166b5 // umax v21.4s, v21.4s, v17.4s
 	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
 	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
-	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
-	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
-	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
-	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
-	WORD $0x6ea0b877 // neg v23.4s, v3.4s
-	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
-	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
-	WORD $0x3dc00037 // ldr q23, [x1, #0]
-	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
-	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
-	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
-	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
-	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
-	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
-	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
-	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
-	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
-	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
-	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
+	WORD $0x6ea0ba57 // neg v23.4s, v18.4s
+	WORD $0x6eb74617 // ushl v23.4s, v16.4s, v23.4s
+	WORD $0x4eb786b5 // add v21.4s, v21.4s, v23.4s
+	WORD $0x6ea286b7 // sub v23.4s, v21.4s, v2.4s
+	WORD $0x6ea0b878 // neg v24.4s, v3.4s
+	WORD $0x6eb846f7 // ushl v23.4s, v23.4s, v24.4s
+	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
+	WORD $0x4e271e98 // and v24.16b, v20.16b, v7.16b
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4eaa8ed8 // cmtst v24.4s, v22.4s, v10.4s
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0x6f3f06b5 // ushr v21.4s, v21.4s, #1
+	WORD $0x4e2c1eb5 // and v21.16b, v21.16b, v12.16b
+	WORD $0x6eb58575 // sub v21.4s, v11.4s, v21.4s
+	WORD $0x6e35ded5 // fmul v21.4s, v22.4s, v21.4s
+	WORD $0x6ead6eb5 // umin v21.4s, v21.4s, v13.4s
+	WORD $0x6eb56673 // umax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2e1e94 // and v20.16b, v20.16b, v14.16b
+	WORD $0x4eb41eb4 // orr v20.16b, v21.16b, v20.16b
+	WORD $0x0e612af5 // xtn v21.4h, v23.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000015 // str s21, [x0, #0]
 	WORD $0x3d800034 // str q20, [x1, #0]
-	WORD $0x3dc00454 // ldr q20, [x2, #16]
-	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
-	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
-	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x3dc00434 // ldr q20, [x1, #16]
+	WORD $0x3dc00455 // ldr q21, [x2, #16]
+	WORD $0x4e271eb5 // and v21.16b, v21.16b, v7.16b
+	WORD $0x4ea836b6 // cmgt v22.4s, v21.4s, v8.4s
+	WORD $0x6eb166b5 // umax v21.4s, v21.4s, v17.4s
 	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
 	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
-	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
-	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
-	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
-	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
-	WORD $0x6ea0b877 // neg v23.4s, v3.4s
-	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
-	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
-	WORD $0x3dc00437 // ldr q23, [x1, #16]
-	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
-	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
-	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
-	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
-	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
-	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
-	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
-	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
-	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
-	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
-	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
+	WORD $0x6ea0ba57 // neg v23.4s, v18.4s
+	WORD $0x6eb74617 // ushl v23.4s, v16.4s, v23.4s
+	WORD $0x4eb786b5 // add v21.4s, v21.4s, v23.4s
+	WORD $0x6ea286b7 // sub v23.4s, v21.4s, v2.4s
+	WORD $0x6ea0b878 // neg v24.4s, v3.4s
+	WORD $0x6eb846f7 // ushl v23.4s, v23.4s, v24.4s
+	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
+	WORD $0x4e271e98 // and v24.16b, v20.16b, v7.16b
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4eaa8ed8 // cmtst v24.4s, v22.4s, v10.4s
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0x6f3f06b5 // ushr v21.4s, v21.4s, #1
+	WORD $0x4e2c1eb5 // and v21.16b, v21.16b, v12.16b
+	WORD $0x6eb58575 // sub v21.4s, v11.4s, v21.4s
+	WORD $0x6e35ded5 // fmul v21.4s, v22.4s, v21.4s
+	WORD $0x6ead6eb5 // umin v21.4s, v21.4s, v13.4s
+	WORD $0x6eb56673 // umax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2e1e94 // and v20.16b, v20.16b, v14.16b
+	WORD $0x4eb41eb4 // orr v20.16b, v21.16b, v20.16b
+	WORD $0x0e612af5 // xtn v21.4h, v23.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000415 // str s21, [x0, #4]
 	WORD $0x3d800434 // str q20, [x1, #16]
-	WORD $0x3dc00854 // ldr q20, [x2, #32]
-	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
-	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
-	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x3dc00834 // ldr q20, [x1, #32]
+	WORD $0x3dc00855 // ldr q21, [x2, #32]
+	WORD $0x4e271eb5 // and v21.16b, v21.16b, v7.16b
+	WORD $0x4ea836b6 // cmgt v22.4s, v21.4s, v8.4s
+	WORD $0x6eb166b5 // umax v21.4s, v21.4s, v17.4s
 	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
 	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
-	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
-	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
-	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
-	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
-	WORD $0x6ea0b877 // neg v23.4s, v3.4s
-	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
-	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
-	WORD $0x3dc00837 // ldr q23, [x1, #32]
-	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
-	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
-	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
-	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
-	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
-	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
-	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
-	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
-	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
-	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
-	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
+	WORD $0x6ea0ba57 // neg v23.4s, v18.4s
+	WORD $0x6eb74617 // ushl v23.4s, v16.4s, v23.4s
+	WORD $0x4eb786b5 // add v21.4s, v21.4s, v23.4s
+	WORD $0x6ea286b7 // sub v23.4s, v21.4s, v2.4s
+	WORD $0x6ea0b878 // neg v24.4s, v3.4s
+	WORD $0x6eb846f7 // ushl v23.4s, v23.4s, v24.4s
+	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
+	WORD $0x4e271e98 // and v24.16b, v20.16b, v7.16b
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4eaa8ed8 // cmtst v24.4s, v22.4s, v10.4s
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0x6f3f06b5 // ushr v21.4s, v21.4s, #1
+	WORD $0x4e2c1eb5 // and v21.16b, v21.16b, v12.16b
+	WORD $0x6eb58575 // sub v21.4s, v11.4s, v21.4s
+	WORD $0x6e35ded5 // fmul v21.4s, v22.4s, v21.4s
+	WORD $0x6ead6eb5 // umin v21.4s, v21.4s, v13.4s
+	WORD $0x6eb56673 // umax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2e1e94 // and v20.16b, v20.16b, v14.16b
+	WORD $0x4eb41eb4 // orr v20.16b, v21.16b, v20.16b
+	WORD $0x0e612af5 // xtn v21.4h, v23.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000815 // str s21, [x0, #8]
 	WORD $0x3d800834 // str q20, [x1, #32]
-	WORD $0x3dc00c54 // ldr q20, [x2, #48]
-	WORD $0x4e271e94 // and v20.16b, v20.16b, v7.16b
-	WORD $0x4ea83695 // cmgt v21.4s, v20.4s, v8.4s
-	WORD $0x6eb16694 // umax v20.4s, v20.4s, v17.4s
+	WORD $0x3dc00c34 // ldr q20, [x1, #48]
+	WORD $0x3dc00c55 // ldr q21, [x2, #48]
+	WORD $0x4e271eb5 // and v21.16b, v21.16b, v7.16b
+	WORD $0x4ea836b6 // cmgt v22.4s, v21.4s, v8.4s
+	WORD $0x6eb166b5 // umax v21.4s, v21.4s, v17.4s
 	WORD $0x4ea08610 // add v16.4s, v16.4s, v0.4s
 	WORD $0x4ea98400 // add v0.4s, v0.4s, v9.4s
-	WORD $0x6ea0ba56 // neg v22.4s, v18.4s
-	WORD $0x6eb64616 // ushl v22.4s, v16.4s, v22.4s
-	WORD $0x4eb68694 // add v20.4s, v20.4s, v22.4s
-	WORD $0x6ea28696 // sub v22.4s, v20.4s, v2.4s
-	WORD $0x6ea0b877 // neg v23.4s, v3.4s
-	WORD $0x6eb746d6 // ushl v22.4s, v22.4s, v23.4s
-	WORD $0x4e361eb6 // and v22.16b, v21.16b, v22.16b
-	WORD $0x3dc00c37 // ldr q23, [x1, #48]
-	WORD $0x4e271ef8 // and v24.16b, v23.16b, v7.16b
-	WORD $0x4e381eb5 // and v21.16b, v21.16b, v24.16b
-	WORD $0x4eaa8eb8 // cmtst v24.4s, v21.4s, v10.4s
-	WORD $0x4e351f15 // and v21.16b, v24.16b, v21.16b
-	WORD $0x6f3f0694 // ushr v20.4s, v20.4s, #1
-	WORD $0x4e2c1e94 // and v20.16b, v20.16b, v12.16b
-	WORD $0x6eb48574 // sub v20.4s, v11.4s, v20.4s
-	WORD $0x6e34deb4 // fmul v20.4s, v21.4s, v20.4s
-	WORD $0x6ead6e94 // umin v20.4s, v20.4s, v13.4s
-	WORD $0x6eb46673 // umax v19.4s, v19.4s, v20.4s
-	WORD $0x4e2e1ef5 // and v21.16b, v23.16b, v14.16b
-	WORD $0x4eb51e94 // orr v20.16b, v20.16b, v21.16b
-	WORD $0x0e612ad5 // xtn v21.4h, v22.4s
+	WORD $0x6ea0ba57 // neg v23.4s, v18.4s
+	WORD $0x6eb74617 // ushl v23.4s, v16.4s, v23.4s
+	WORD $0x4eb786b5 // add v21.4s, v21.4s, v23.4s
+	WORD $0x6ea286b7 // sub v23.4s, v21.4s, v2.4s
+	WORD $0x6ea0b878 // neg v24.4s, v3.4s
+	WORD $0x6eb846f7 // ushl v23.4s, v23.4s, v24.4s
+	WORD $0x4e371ed7 // and v23.16b, v22.16b, v23.16b
+	WORD $0x4e271e98 // and v24.16b, v20.16b, v7.16b
+	WORD $0x4e381ed6 // and v22.16b, v22.16b, v24.16b
+	WORD $0x4eaa8ed8 // cmtst v24.4s, v22.4s, v10.4s
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0x6f3f06b5 // ushr v21.4s, v21.4s, #1
+	WORD $0x4e2c1eb5 // and v21.16b, v21.16b, v12.16b
+	WORD $0x6eb58575 // sub v21.4s, v11.4s, v21.4s
+	WORD $0x6e35ded5 // fmul v21.4s, v22.4s, v21.4s
+	WORD $0x6ead6eb5 // umin v21.4s, v21.4s, v13.4s
+	WORD $0x6eb56673 // umax v19.4s, v19.4s, v21.4s
+	WORD $0x4e2e1e94 // and v20.16b, v20.16b, v14.16b
+	WORD $0x4eb41eb4 // orr v20.16b, v21.16b, v20.16b
+	WORD $0x0e612af5 // xtn v21.4h, v23.4s
 	WORD $0x0e212ab5 // xtn v21.8b, v21.8h
 	WORD $0xbd000c15 // str s21, [x0, #12]
 	WORD $0x3d800c34 // str q20, [x1, #48]
-	ADD $64, R2
 	ADD $64, R1
+	ADD $64, R2
 	ADD $16, R0
 	SUBS $16, R5
 	BGT loop5
@@ -1388,8 +1397,8 @@ loop6:
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
 	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
-	WORD $0x3d800027 // str q7, [x1, #0]
 	WORD $0x3d800008 // str q8, [x0, #0]
+	WORD $0x3d800027 // str q7, [x1, #0]
 	WORD $0xbd400467 // ldr s7, [x3, #4]
 	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
 	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
@@ -1406,8 +1415,8 @@ loop6:
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
 	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
-	WORD $0x3d800427 // str q7, [x1, #16]
 	WORD $0x3d800408 // str q8, [x0, #16]
+	WORD $0x3d800427 // str q7, [x1, #16]
 	WORD $0xbd400867 // ldr s7, [x3, #8]
 	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
 	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
@@ -1424,8 +1433,8 @@ loop6:
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
 	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
-	WORD $0x3d800827 // str q7, [x1, #32]
 	WORD $0x3d800808 // str q8, [x0, #32]
+	WORD $0x3d800827 // str q7, [x1, #32]
 	WORD $0xbd400c67 // ldr s7, [x3, #12]
 	WORD $0x2f08a4e7 // ushll v7.8h, v7.8b, #0
 	WORD $0x2f10a4e7 // ushll v7.4s, v7.4h, #0
@@ -1442,15 +1451,610 @@ loop6:
 	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
 	WORD $0x6e24dd29 // fmul v9.4s, v9.4s, v4.4s
 	WORD $0x6e28dd28 // fmul v8.4s, v9.4s, v8.4s
-	WORD $0x3d800c27 // str q7, [x1, #48]
 	WORD $0x3d800c08 // str q8, [x0, #48]
+	WORD $0x3d800c27 // str q7, [x1, #48]
+	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
 	ADD $16, R3
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
 	ADD $16, R2
-	ADD $64, R1
 	ADD $64, R0
+	ADD $64, R1
 	SUBS $16, R6
 	BGT loop6
 	ADD $8, R4
 	SUBS $256, R5
 	BGT loop5
+	RET
+
+// func fusedMomentsNEON(n int, c *Coefficients, w []uint16, grad []uint16, mCodes []byte, vCodes []byte, scales []uint32, m []float32, v []float32)
+TEXT ·fusedMomentsNEON(SB), NOSPLIT, $0-184
+	MOVW $0x0000001f, R15
+	WORD $0x4e040de0 // dup v0.4s, w15
+	MOVW $0xffffffff, R15
+	WORD $0x4e040de1 // dup v1.4s, w15
+	MOVW $0x00000000, R15
+	WORD $0x4e040de2 // dup v2.4s, w15
+	MOVW $0x7fffffff, R15
+	WORD $0x4e040de3 // dup v3.4s, w15
+	MOVW $0x26800000, R15
+	WORD $0x4e040de4 // dup v4.4s, w15
+	MOVW $0x5f000000, R15
+	WORD $0x4e040de5 // dup v5.4s, w15
+	MOVW $0x80000000, R15
+	WORD $0x4e040de6 // dup v6.4s, w15
+	MOVW $0x7f800000, R15
+	WORD $0x4e040de7 // dup v7.4s, w15
+	MOVW $0x20000000, R15
+	WORD $0x4e040de8 // dup v8.4s, w15
+	MOVW $0x78000000, R15
+	WORD $0x4e040de9 // dup v9.4s, w15
+	MOVW $0x70000000, R15
+	WORD $0x4e040dea // dup v10.4s, w15
+	MOVW $0x00000001, R15
+	WORD $0x4e040deb // dup v11.4s, w15
+	MOVD c+8(FP), R0
+	WORD $0xbd40140c // ldr s12, [x0, #20]
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	WORD $0xbd40180d // ldr s13, [x0, #24]
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0xbd401c0e // ldr s14, [x0, #28]
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0xbd40000f // ldr s15, [x0, #0]
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0xbd400410 // ldr s16, [x0, #4]
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	MOVD w_base+16(FP), R1
+	MOVD grad_base+40(FP), R2
+	MOVD m_base+136(FP), R3
+	MOVD v_base+160(FP), R4
+	MOVD mCodes_base+64(FP), R5
+	MOVD vCodes_base+88(FP), R6
+	MOVD scales_base+112(FP), R7
+	MOVD n+0(FP), R8
+loop8:
+	WORD $0xbd4000f1 // ldr s17, [x7, #0]
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0xbd4004f2 // ldr s18, [x7, #4]
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x4e201e53 // and v19.16b, v18.16b, v0.16b
+	WORD $0x6e331e52 // eor v18.16b, v18.16b, v19.16b
+	WORD $0x4ea11c34 // orr v20.16b, v1.16b, v1.16b
+	WORD $0x4ea21c55 // orr v21.16b, v2.16b, v2.16b
+	MOVD $256, R9
+loop9:
+	WORD $0xfd400056 // ldr d22, [x2, #0]
+	WORD $0x2e613ad6 // shll v22.4s, v22.4h, #16
+	WORD $0xfd400037 // ldr d23, [x1, #0]
+	WORD $0x2e613af7 // shll v23.4s, v23.4h, #16
+	WORD $0x6e36ddf6 // fmul v22.4s, v15.4s, v22.4s
+	WORD $0x6e37de17 // fmul v23.4s, v16.4s, v23.4s
+	WORD $0x4e37d6d6 // fadd v22.4s, v22.4s, v23.4s
+	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
+	WORD $0x6e24e6f8 // fcmge v24.4s, v23.4s, v4.4s
+	WORD $0x6ea56ef7 // umin v23.4s, v23.4s, v5.4s
+	WORD $0x4e261ed6 // and v22.16b, v22.16b, v6.16b
+	WORD $0x4eb61ef6 // orr v22.16b, v23.16b, v22.16b
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0xbd4000d7 // ldr s23, [x6, #0]
+	WORD $0x2f08a6f7 // ushll v23.8h, v23.8b, #0
+	WORD $0x2f10a6f7 // ushll v23.4s, v23.4h, #0
+	WORD $0x4ea236f8 // cmgt v24.4s, v23.4s, v2.4s
+	WORD $0x6eb346f7 // ushl v23.4s, v23.4s, v19.4s
+	WORD $0x4eb78657 // add v23.4s, v18.4s, v23.4s
+	WORD $0x4e371f17 // and v23.16b, v24.16b, v23.16b
+	WORD $0x6f3f06f8 // ushr v24.4s, v23.4s, #1
+	WORD $0x4e271f18 // and v24.16b, v24.16b, v7.16b
+	WORD $0x4ea88718 // add v24.4s, v24.4s, v8.4s
+	WORD $0xbd4000b9 // ldr s25, [x5, #0]
+	WORD $0x0f08a739 // sshll v25.8h, v25.8b, #0
+	WORD $0x0f10a739 // sshll v25.4s, v25.4h, #0
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	WORD $0x6e31df39 // fmul v25.4s, v25.4s, v17.4s
+	WORD $0x6e38df38 // fmul v24.4s, v25.4s, v24.4s
+	WORD $0x4ea98ef9 // cmtst v25.4s, v23.4s, v9.4s
+	WORD $0x4e371f37 // and v23.16b, v25.16b, v23.16b
+	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
+	WORD $0x6e37ddb7 // fmul v23.4s, v13.4s, v23.4s
+	WORD $0x6e36df39 // fmul v25.4s, v25.4s, v22.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0x4eaa8f19 // cmtst v25.4s, v24.4s, v10.4s
+	WORD $0x4e381f38 // and v24.16b, v25.16b, v24.16b
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x6e36dd96 // fmul v22.4s, v12.4s, v22.4s
+	WORD $0x4e36d716 // fadd v22.4s, v24.4s, v22.4s
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x6eab8719 // sub v25.4s, v24.4s, v11.4s
+	WORD $0x6eb96e94 // umin v20.4s, v20.4s, v25.4s
+	WORD $0x6eb866b5 // umax v21.4s, v21.4s, v24.4s
+	WORD $0x3d800076 // str q22, [x3, #0]
+	WORD $0x3d800097 // str q23, [x4, #0]
+	WORD $0xfd400456 // ldr d22, [x2, #8]
+	WORD $0x2e613ad6 // shll v22.4s, v22.4h, #16
+	WORD $0xfd400437 // ldr d23, [x1, #8]
+	WORD $0x2e613af7 // shll v23.4s, v23.4h, #16
+	WORD $0x6e36ddf6 // fmul v22.4s, v15.4s, v22.4s
+	WORD $0x6e37de17 // fmul v23.4s, v16.4s, v23.4s
+	WORD $0x4e37d6d6 // fadd v22.4s, v22.4s, v23.4s
+	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
+	WORD $0x6e24e6f8 // fcmge v24.4s, v23.4s, v4.4s
+	WORD $0x6ea56ef7 // umin v23.4s, v23.4s, v5.4s
+	WORD $0x4e261ed6 // and v22.16b, v22.16b, v6.16b
+	WORD $0x4eb61ef6 // orr v22.16b, v23.16b, v22.16b
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0xbd4004d7 // ldr s23, [x6, #4]
+	WORD $0x2f08a6f7 // ushll v23.8h, v23.8b, #0
+	WORD $0x2f10a6f7 // ushll v23.4s, v23.4h, #0
+	WORD $0x4ea236f8 // cmgt v24.4s, v23.4s, v2.4s
+	WORD $0x6eb346f7 // ushl v23.4s, v23.4s, v19.4s
+	WORD $0x4eb78657 // add v23.4s, v18.4s, v23.4s
+	WORD $0x4e371f17 // and v23.16b, v24.16b, v23.16b
+	WORD $0x6f3f06f8 // ushr v24.4s, v23.4s, #1
+	WORD $0x4e271f18 // and v24.16b, v24.16b, v7.16b
+	WORD $0x4ea88718 // add v24.4s, v24.4s, v8.4s
+	WORD $0xbd4004b9 // ldr s25, [x5, #4]
+	WORD $0x0f08a739 // sshll v25.8h, v25.8b, #0
+	WORD $0x0f10a739 // sshll v25.4s, v25.4h, #0
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	WORD $0x6e31df39 // fmul v25.4s, v25.4s, v17.4s
+	WORD $0x6e38df38 // fmul v24.4s, v25.4s, v24.4s
+	WORD $0x4ea98ef9 // cmtst v25.4s, v23.4s, v9.4s
+	WORD $0x4e371f37 // and v23.16b, v25.16b, v23.16b
+	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
+	WORD $0x6e37ddb7 // fmul v23.4s, v13.4s, v23.4s
+	WORD $0x6e36df39 // fmul v25.4s, v25.4s, v22.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0x4eaa8f19 // cmtst v25.4s, v24.4s, v10.4s
+	WORD $0x4e381f38 // and v24.16b, v25.16b, v24.16b
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x6e36dd96 // fmul v22.4s, v12.4s, v22.4s
+	WORD $0x4e36d716 // fadd v22.4s, v24.4s, v22.4s
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x6eab8719 // sub v25.4s, v24.4s, v11.4s
+	WORD $0x6eb96e94 // umin v20.4s, v20.4s, v25.4s
+	WORD $0x6eb866b5 // umax v21.4s, v21.4s, v24.4s
+	WORD $0x3d800476 // str q22, [x3, #16]
+	WORD $0x3d800497 // str q23, [x4, #16]
+	WORD $0xfd400856 // ldr d22, [x2, #16]
+	WORD $0x2e613ad6 // shll v22.4s, v22.4h, #16
+	WORD $0xfd400837 // ldr d23, [x1, #16]
+	WORD $0x2e613af7 // shll v23.4s, v23.4h, #16
+	WORD $0x6e36ddf6 // fmul v22.4s, v15.4s, v22.4s
+	WORD $0x6e37de17 // fmul v23.4s, v16.4s, v23.4s
+	WORD $0x4e37d6d6 // fadd v22.4s, v22.4s, v23.4s
+	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
+	WORD $0x6e24e6f8 // fcmge v24.4s, v23.4s, v4.4s
+	WORD $0x6ea56ef7 // umin v23.4s, v23.4s, v5.4s
+	WORD $0x4e261ed6 // and v22.16b, v22.16b, v6.16b
+	WORD $0x4eb61ef6 // orr v22.16b, v23.16b, v22.16b
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0xbd4008d7 // ldr s23, [x6, #8]
+	WORD $0x2f08a6f7 // ushll v23.8h, v23.8b, #0
+	WORD $0x2f10a6f7 // ushll v23.4s, v23.4h, #0
+	WORD $0x4ea236f8 // cmgt v24.4s, v23.4s, v2.4s
+	WORD $0x6eb346f7 // ushl v23.4s, v23.4s, v19.4s
+	WORD $0x4eb78657 // add v23.4s, v18.4s, v23.4s
+	WORD $0x4e371f17 // and v23.16b, v24.16b, v23.16b
+	WORD $0x6f3f06f8 // ushr v24.4s, v23.4s, #1
+	WORD $0x4e271f18 // and v24.16b, v24.16b, v7.16b
+	WORD $0x4ea88718 // add v24.4s, v24.4s, v8.4s
+	WORD $0xbd4008b9 // ldr s25, [x5, #8]
+	WORD $0x0f08a739 // sshll v25.8h, v25.8b, #0
+	WORD $0x0f10a739 // sshll v25.4s, v25.4h, #0
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	WORD $0x6e31df39 // fmul v25.4s, v25.4s, v17.4s
+	WORD $0x6e38df38 // fmul v24.4s, v25.4s, v24.4s
+	WORD $0x4ea98ef9 // cmtst v25.4s, v23.4s, v9.4s
+	WORD $0x4e371f37 // and v23.16b, v25.16b, v23.16b
+	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
+	WORD $0x6e37ddb7 // fmul v23.4s, v13.4s, v23.4s
+	WORD $0x6e36df39 // fmul v25.4s, v25.4s, v22.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0x4eaa8f19 // cmtst v25.4s, v24.4s, v10.4s
+	WORD $0x4e381f38 // and v24.16b, v25.16b, v24.16b
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x6e36dd96 // fmul v22.4s, v12.4s, v22.4s
+	WORD $0x4e36d716 // fadd v22.4s, v24.4s, v22.4s
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x6eab8719 // sub v25.4s, v24.4s, v11.4s
+	WORD $0x6eb96e94 // umin v20.4s, v20.4s, v25.4s
+	WORD $0x6eb866b5 // umax v21.4s, v21.4s, v24.4s
+	WORD $0x3d800876 // str q22, [x3, #32]
+	WORD $0x3d800897 // str q23, [x4, #32]
+	WORD $0xfd400c56 // ldr d22, [x2, #24]
+	WORD $0x2e613ad6 // shll v22.4s, v22.4h, #16
+	WORD $0xfd400c37 // ldr d23, [x1, #24]
+	WORD $0x2e613af7 // shll v23.4s, v23.4h, #16
+	WORD $0x6e36ddf6 // fmul v22.4s, v15.4s, v22.4s
+	WORD $0x6e37de17 // fmul v23.4s, v16.4s, v23.4s
+	WORD $0x4e37d6d6 // fadd v22.4s, v22.4s, v23.4s
+	WORD $0x4e231ed7 // and v23.16b, v22.16b, v3.16b
+	WORD $0x6e24e6f8 // fcmge v24.4s, v23.4s, v4.4s
+	WORD $0x6ea56ef7 // umin v23.4s, v23.4s, v5.4s
+	WORD $0x4e261ed6 // and v22.16b, v22.16b, v6.16b
+	WORD $0x4eb61ef6 // orr v22.16b, v23.16b, v22.16b
+	WORD $0x4e361f16 // and v22.16b, v24.16b, v22.16b
+	WORD $0xbd400cd7 // ldr s23, [x6, #12]
+	WORD $0x2f08a6f7 // ushll v23.8h, v23.8b, #0
+	WORD $0x2f10a6f7 // ushll v23.4s, v23.4h, #0
+	WORD $0x4ea236f8 // cmgt v24.4s, v23.4s, v2.4s
+	WORD $0x6eb346f7 // ushl v23.4s, v23.4s, v19.4s
+	WORD $0x4eb78657 // add v23.4s, v18.4s, v23.4s
+	WORD $0x4e371f17 // and v23.16b, v24.16b, v23.16b
+	WORD $0x6f3f06f8 // ushr v24.4s, v23.4s, #1
+	WORD $0x4e271f18 // and v24.16b, v24.16b, v7.16b
+	WORD $0x4ea88718 // add v24.4s, v24.4s, v8.4s
+	WORD $0xbd400cb9 // ldr s25, [x5, #12]
+	WORD $0x0f08a739 // sshll v25.8h, v25.8b, #0
+	WORD $0x0f10a739 // sshll v25.4s, v25.4h, #0
+	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
+	WORD $0x6e31df39 // fmul v25.4s, v25.4s, v17.4s
+	WORD $0x6e38df38 // fmul v24.4s, v25.4s, v24.4s
+	WORD $0x4ea98ef9 // cmtst v25.4s, v23.4s, v9.4s
+	WORD $0x4e371f37 // and v23.16b, v25.16b, v23.16b
+	WORD $0x6e36ddd9 // fmul v25.4s, v14.4s, v22.4s
+	WORD $0x6e37ddb7 // fmul v23.4s, v13.4s, v23.4s
+	WORD $0x6e36df39 // fmul v25.4s, v25.4s, v22.4s
+	WORD $0x4e39d6f7 // fadd v23.4s, v23.4s, v25.4s
+	WORD $0x4eaa8f19 // cmtst v25.4s, v24.4s, v10.4s
+	WORD $0x4e381f38 // and v24.16b, v25.16b, v24.16b
+	WORD $0x4eb8d6d6 // fsub v22.4s, v22.4s, v24.4s
+	WORD $0x6e36dd96 // fmul v22.4s, v12.4s, v22.4s
+	WORD $0x4e36d716 // fadd v22.4s, v24.4s, v22.4s
+	WORD $0x4e231ef8 // and v24.16b, v23.16b, v3.16b
+	WORD $0x6eab8719 // sub v25.4s, v24.4s, v11.4s
+	WORD $0x6eb96e94 // umin v20.4s, v20.4s, v25.4s
+	WORD $0x6eb866b5 // umax v21.4s, v21.4s, v24.4s
+	WORD $0x3d800c76 // str q22, [x3, #48]
+	WORD $0x3d800c97 // str q23, [x4, #48]
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $32, R2
+	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
+	ADD $32, R1
+	WORD $0xf98400c0 // prfm pldl1keep, [x6, #2048]
+	ADD $16, R6
+	WORD $0xf98400a0 // prfm pldl1keep, [x5, #2048]
+	ADD $16, R5
+	ADD $64, R3
+	ADD $64, R4
+	SUBS $16, R9
+	BGT loop9
+	WORD $0x6eb1aa91 // uminv s17, v20.4s
+	WORD $0x4eab8631 // add v17.4s, v17.4s, v11.4s
+	WORD $0xbd0000f1 // str s17, [x7, #0]
+	WORD $0x6eb0aab1 // umaxv s17, v21.4s
+	WORD $0xbd0004f1 // str s17, [x7, #4]
+	ADD $8, R7
+	SUBS $256, R8
+	BGT loop8
+	RET
+
+// func fusedWeightsNEON(n int, c *Coefficients, w []uint16, out []uint16, codes []byte, scales []uint32, m []float32, v []float32, noise uint32, weightNoise uint32)
+TEXT ·fusedWeightsNEON(SB), NOSPLIT, $0-168
+	MOVW $0x8722191c, R15
+	WORD $0x4e040de0 // dup v0.4s, w15
+	MOVW $0x255992d5, R15
+	WORD $0x4e0c1de0 // mov v0.s[1], w15
+	MOVW $0xc3910c8e, R15
+	WORD $0x4e141de0 // mov v0.s[2], w15
+	MOVW $0x61c88647, R15
+	WORD $0x4e1c1de0 // mov v0.s[3], w15
+	MOVW $0x00000001, R15
+	WORD $0x4e040de1 // dup v1.4s, w15
+	MOVW $0xe3779b90, R15
+	WORD $0x4e040de2 // dup v2.4s, w15
+	MOVW $0xe4aadd04, R15
+	WORD $0x4e040de3 // dup v3.4s, w15
+	MOVW $0x0000001f, R15
+	WORD $0x4e040de4 // dup v4.4s, w15
+	MOVW $0x00000020, R15
+	WORD $0x4e040de5 // dup v5.4s, w15
+	MOVW $0x30800000, R15
+	WORD $0x4e040de6 // dup v6.4s, w15
+	MOVW $0xd799ec40, R15
+	WORD $0x4e040de7 // dup v7.4s, w15
+	MOVW $0x7f7f0000, R15
+	WORD $0x4e040de8 // dup v8.4s, w15
+	MOVW $0x7fffffff, R15
+	WORD $0x4e040de9 // dup v9.4s, w15
+	MOVW $0x00000010, R15
+	WORD $0x4e040dea // dup v10.4s, w15
+	MOVW $0x00000000, R15
+	WORD $0x4e040deb // dup v11.4s, w15
+	MOVW $0x70000000, R15
+	WORD $0x4e040dec // dup v12.4s, w15
+	MOVW $0x5f000000, R15
+	WORD $0x4e040ded // dup v13.4s, w15
+	MOVW $0x7f800000, R15
+	WORD $0x4e040dee // dup v14.4s, w15
+	MOVW $0x4e800000, R15
+	WORD $0x4e040def // dup v15.4s, w15
+	MOVW $0x80000000, R15
+	WORD $0x4e040df0 // dup v16.4s, w15
+	MOVW $0x42fdfae1, R15
+	WORD $0x4e040df1 // dup v17.4s, w15
+	MOVD c+8(FP), R0
+	MOVD w_base+16(FP), R1
+	MOVD out_base+40(FP), R2
+	MOVW weightNoise+164(FP), R15
+	WORD $0x4e040df2 // dup v18.4s, w15
+	WORD $0x4ea08652 // add v18.4s, v18.4s, v0.4s
+	WORD $0x4eb28653 // add v19.4s, v18.4s, v18.4s
+	WORD $0x4ea18673 // add v19.4s, v19.4s, v1.4s
+	WORD $0x4eb39e53 // mul v19.4s, v18.4s, v19.4s
+	WORD $0x4ea29e52 // mul v18.4s, v18.4s, v2.4s
+	WORD $0x4ea38652 // add v18.4s, v18.4s, v3.4s
+	MOVD codes_base+64(FP), R3
+	MOVD m_base+112(FP), R4
+	MOVD v_base+136(FP), R5
+	MOVW noise+160(FP), R15
+	WORD $0x4e040df4 // dup v20.4s, w15
+	WORD $0x4ea08680 // add v0.4s, v20.4s, v0.4s
+	WORD $0x4ea08414 // add v20.4s, v0.4s, v0.4s
+	WORD $0x4ea18694 // add v20.4s, v20.4s, v1.4s
+	WORD $0x4eb49c14 // mul v20.4s, v0.4s, v20.4s
+	WORD $0x4ea29c00 // mul v0.4s, v0.4s, v2.4s
+	WORD $0x4ea38400 // add v0.4s, v0.4s, v3.4s
+	MOVD scales_base+88(FP), R6
+	MOVD n+0(FP), R7
+loop7:
+	WORD $0xbd4004c2 // ldr s2, [x6, #4]
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x4e241c43 // and v3.16b, v2.16b, v4.16b
+	WORD $0x6e231c42 // eor v2.16b, v2.16b, v3.16b
+	WORD $0x6ea34435 // ushl v21.4s, v1.4s, v3.4s
+	WORD $0x4eb58455 // add v21.4s, v2.4s, v21.4s
+	WORD $0x6ea384b6 // sub v22.4s, v5.4s, v3.4s
+	WORD $0x4ea61cd7 // orr v23.16b, v6.16b, v6.16b
+	MOVD $256, R8
+loop8:
+	WORD $0x3dc00098 // ldr q24, [x4, #0]
+	WORD $0x3dc000b9 // ldr q25, [x5, #0]
+	WORD $0xfd40003a // ldr d26, [x1, #0]
+	WORD $0x2e613b5a // shll v26.4s, v26.4h, #16
+	WORD $0x6ea1fb3b // fsqrt v27.4s, v25.4s
+	WORD $0xbd40201c // ldr s28, [x0, #32]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf7b // fmul v27.4s, v27.4s, v28.4s
+	WORD $0xbd40241c // ldr s28, [x0, #36]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x4e3cd77b // fadd v27.4s, v27.4s, v28.4s
+	WORD $0xbd400c1c // ldr s28, [x0, #12]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3bff1b // fdiv v27.4s, v24.4s, v27.4s
+	WORD $0x6e3bdf9b // fmul v27.4s, v28.4s, v27.4s
+	WORD $0xbd40081c // ldr s28, [x0, #8]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf5a // fmul v26.4s, v26.4s, v28.4s
+	WORD $0x4ebbd75a // fsub v26.4s, v26.4s, v27.4s
+	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
+	WORD $0x4ea78652 // add v18.4s, v18.4s, v7.4s
+	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
+	WORD $0x4ebb351b // cmgt v27.4s, v8.4s, v27.4s
+	WORD $0x6ea0b95c // neg v28.4s, v10.4s
+	WORD $0x6ebc467c // ushl v28.4s, v19.4s, v28.4s
+	WORD $0x4e3c1f7b // and v27.16b, v27.16b, v28.16b
+	WORD $0x4ebb875a // add v26.4s, v26.4s, v27.4s
+	WORD $0x4e291f39 // and v25.16b, v25.16b, v9.16b
+	WORD $0x4eab373b // cmgt v27.4s, v25.4s, v11.4s
+	WORD $0x6eb56739 // umax v25.4s, v25.4s, v21.4s
+	WORD $0x4ea08694 // add v20.4s, v20.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0badc // neg v28.4s, v22.4s
+	WORD $0x6ebc469c // ushl v28.4s, v20.4s, v28.4s
+	WORD $0x4ebc8739 // add v25.4s, v25.4s, v28.4s
+	WORD $0x6ea2873c // sub v28.4s, v25.4s, v2.4s
+	WORD $0x6ea0b87d // neg v29.4s, v3.4s
+	WORD $0x6ebd479c // ushl v28.4s, v28.4s, v29.4s
+	WORD $0x4e3c1f7c // and v28.16b, v27.16b, v28.16b
+	WORD $0x4e291f1d // and v29.16b, v24.16b, v9.16b
+	WORD $0x4e3d1f7b // and v27.16b, v27.16b, v29.16b
+	WORD $0x4eac8f7d // cmtst v29.4s, v27.4s, v12.4s
+	WORD $0x4e3b1fbb // and v27.16b, v29.16b, v27.16b
+	WORD $0x6f3f0739 // ushr v25.4s, v25.4s, #1
+	WORD $0x4e2e1f39 // and v25.16b, v25.16b, v14.16b
+	WORD $0x6eb985b9 // sub v25.4s, v13.4s, v25.4s
+	WORD $0x6e39df79 // fmul v25.4s, v27.4s, v25.4s
+	WORD $0x6eaf6f39 // umin v25.4s, v25.4s, v15.4s
+	WORD $0x6eb966f7 // umax v23.4s, v23.4s, v25.4s
+	WORD $0x4e301f18 // and v24.16b, v24.16b, v16.16b
+	WORD $0x4eb81f38 // orr v24.16b, v25.16b, v24.16b
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000039 // str d25, [x1, #0]
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000059 // str d25, [x2, #0]
+	WORD $0x0e612b99 // xtn v25.4h, v28.4s
+	WORD $0x0e212b39 // xtn v25.8b, v25.8h
+	WORD $0xbd000079 // str s25, [x3, #0]
+	WORD $0x3d800098 // str q24, [x4, #0]
+	WORD $0x3dc00498 // ldr q24, [x4, #16]
+	WORD $0x3dc004b9 // ldr q25, [x5, #16]
+	WORD $0xfd40043a // ldr d26, [x1, #8]
+	WORD $0x2e613b5a // shll v26.4s, v26.4h, #16
+	WORD $0x6ea1fb3b // fsqrt v27.4s, v25.4s
+	WORD $0xbd40201c // ldr s28, [x0, #32]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf7b // fmul v27.4s, v27.4s, v28.4s
+	WORD $0xbd40241c // ldr s28, [x0, #36]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x4e3cd77b // fadd v27.4s, v27.4s, v28.4s
+	WORD $0xbd400c1c // ldr s28, [x0, #12]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3bff1b // fdiv v27.4s, v24.4s, v27.4s
+	WORD $0x6e3bdf9b // fmul v27.4s, v28.4s, v27.4s
+	WORD $0xbd40081c // ldr s28, [x0, #8]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf5a // fmul v26.4s, v26.4s, v28.4s
+	WORD $0x4ebbd75a // fsub v26.4s, v26.4s, v27.4s
+	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
+	WORD $0x4ea78652 // add v18.4s, v18.4s, v7.4s
+	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
+	WORD $0x4ebb351b // cmgt v27.4s, v8.4s, v27.4s
+	WORD $0x6ea0b95c // neg v28.4s, v10.4s
+	WORD $0x6ebc467c // ushl v28.4s, v19.4s, v28.4s
+	WORD $0x4e3c1f7b // and v27.16b, v27.16b, v28.16b
+	WORD $0x4ebb875a // add v26.4s, v26.4s, v27.4s
+	WORD $0x4e291f39 // and v25.16b, v25.16b, v9.16b
+	WORD $0x4eab373b // cmgt v27.4s, v25.4s, v11.4s
+	WORD $0x6eb56739 // umax v25.4s, v25.4s, v21.4s
+	WORD $0x4ea08694 // add v20.4s, v20.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0badc // neg v28.4s, v22.4s
+	WORD $0x6ebc469c // ushl v28.4s, v20.4s, v28.4s
+	WORD $0x4ebc8739 // add v25.4s, v25.4s, v28.4s
+	WORD $0x6ea2873c // sub v28.4s, v25.4s, v2.4s
+	WORD $0x6ea0b87d // neg v29.4s, v3.4s
+	WORD $0x6ebd479c // ushl v28.4s, v28.4s, v29.4s
+	WORD $0x4e3c1f7c // and v28.16b, v27.16b, v28.16b
+	WORD $0x4e291f1d // and v29.16b, v24.16b, v9.16b
+	WORD $0x4e3d1f7b // and v27.16b, v27.16b, v29.16b
+	WORD $0x4eac8f7d // cmtst v29.4s, v27.4s, v12.4s
+	WORD $0x4e3b1fbb // and v27.16b, v29.16b, v27.16b
+	WORD $0x6f3f0739 // ushr v25.4s, v25.4s, #1
+	WORD $0x4e2e1f39 // and v25.16b, v25.16b, v14.16b
+	WORD $0x6eb985b9 // sub v25.4s, v13.4s, v25.4s
+	WORD $0x6e39df79 // fmul v25.4s, v27.4s, v25.4s
+	WORD $0x6eaf6f39 // umin v25.4s, v25.4s, v15.4s
+	WORD $0x6eb966f7 // umax v23.4s, v23.4s, v25.4s
+	WORD $0x4e301f18 // and v24.16b, v24.16b, v16.16b
+	WORD $0x4eb81f38 // orr v24.16b, v25.16b, v24.16b
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000439 // str d25, [x1, #8]
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000459 // str d25, [x2, #8]
+	WORD $0x0e612b99 // xtn v25.4h, v28.4s
+	WORD $0x0e212b39 // xtn v25.8b, v25.8h
+	WORD $0xbd000479 // str s25, [x3, #4]
+	WORD $0x3d800498 // str q24, [x4, #16]
+	WORD $0x3dc00898 // ldr q24, [x4, #32]
+	WORD $0x3dc008b9 // ldr q25, [x5, #32]
+	WORD $0xfd40083a // ldr d26, [x1, #16]
+	WORD $0x2e613b5a // shll v26.4s, v26.4h, #16
+	WORD $0x6ea1fb3b // fsqrt v27.4s, v25.4s
+	WORD $0xbd40201c // ldr s28, [x0, #32]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf7b // fmul v27.4s, v27.4s, v28.4s
+	WORD $0xbd40241c // ldr s28, [x0, #36]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x4e3cd77b // fadd v27.4s, v27.4s, v28.4s
+	WORD $0xbd400c1c // ldr s28, [x0, #12]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3bff1b // fdiv v27.4s, v24.4s, v27.4s
+	WORD $0x6e3bdf9b // fmul v27.4s, v28.4s, v27.4s
+	WORD $0xbd40081c // ldr s28, [x0, #8]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf5a // fmul v26.4s, v26.4s, v28.4s
+	WORD $0x4ebbd75a // fsub v26.4s, v26.4s, v27.4s
+	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
+	WORD $0x4ea78652 // add v18.4s, v18.4s, v7.4s
+	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
+	WORD $0x4ebb351b // cmgt v27.4s, v8.4s, v27.4s
+	WORD $0x6ea0b95c // neg v28.4s, v10.4s
+	WORD $0x6ebc467c // ushl v28.4s, v19.4s, v28.4s
+	WORD $0x4e3c1f7b // and v27.16b, v27.16b, v28.16b
+	WORD $0x4ebb875a // add v26.4s, v26.4s, v27.4s
+	WORD $0x4e291f39 // and v25.16b, v25.16b, v9.16b
+	WORD $0x4eab373b // cmgt v27.4s, v25.4s, v11.4s
+	WORD $0x6eb56739 // umax v25.4s, v25.4s, v21.4s
+	WORD $0x4ea08694 // add v20.4s, v20.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0badc // neg v28.4s, v22.4s
+	WORD $0x6ebc469c // ushl v28.4s, v20.4s, v28.4s
+	WORD $0x4ebc8739 // add v25.4s, v25.4s, v28.4s
+	WORD $0x6ea2873c // sub v28.4s, v25.4s, v2.4s
+	WORD $0x6ea0b87d // neg v29.4s, v3.4s
+	WORD $0x6ebd479c // ushl v28.4s, v28.4s, v29.4s
+	WORD $0x4e3c1f7c // and v28.16b, v27.16b, v28.16b
+	WORD $0x4e291f1d // and v29.16b, v24.16b, v9.16b
+	WORD $0x4e3d1f7b // and v27.16b, v27.16b, v29.16b
+	WORD $0x4eac8f7d // cmtst v29.4s, v27.4s, v12.4s
+	WORD $0x4e3b1fbb // and v27.16b, v29.16b, v27.16b
+	WORD $0x6f3f0739 // ushr v25.4s, v25.4s, #1
+	WORD $0x4e2e1f39 // and v25.16b, v25.16b, v14.16b
+	WORD $0x6eb985b9 // sub v25.4s, v13.4s, v25.4s
+	WORD $0x6e39df79 // fmul v25.4s, v27.4s, v25.4s
+	WORD $0x6eaf6f39 // umin v25.4s, v25.4s, v15.4s
+	WORD $0x6eb966f7 // umax v23.4s, v23.4s, v25.4s
+	WORD $0x4e301f18 // and v24.16b, v24.16b, v16.16b
+	WORD $0x4eb81f38 // orr v24.16b, v25.16b, v24.16b
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000839 // str d25, [x1, #16]
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000859 // str d25, [x2, #16]
+	WORD $0x0e612b99 // xtn v25.4h, v28.4s
+	WORD $0x0e212b39 // xtn v25.8b, v25.8h
+	WORD $0xbd000879 // str s25, [x3, #8]
+	WORD $0x3d800898 // str q24, [x4, #32]
+	WORD $0x3dc00c98 // ldr q24, [x4, #48]
+	WORD $0x3dc00cb9 // ldr q25, [x5, #48]
+	WORD $0xfd400c3a // ldr d26, [x1, #24]
+	WORD $0x2e613b5a // shll v26.4s, v26.4h, #16
+	WORD $0x6ea1fb3b // fsqrt v27.4s, v25.4s
+	WORD $0xbd40201c // ldr s28, [x0, #32]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf7b // fmul v27.4s, v27.4s, v28.4s
+	WORD $0xbd40241c // ldr s28, [x0, #36]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x4e3cd77b // fadd v27.4s, v27.4s, v28.4s
+	WORD $0xbd400c1c // ldr s28, [x0, #12]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3bff1b // fdiv v27.4s, v24.4s, v27.4s
+	WORD $0x6e3bdf9b // fmul v27.4s, v28.4s, v27.4s
+	WORD $0xbd40081c // ldr s28, [x0, #8]
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x6e3cdf5a // fmul v26.4s, v26.4s, v28.4s
+	WORD $0x4ebbd75a // fsub v26.4s, v26.4s, v27.4s
+	WORD $0x4eb28673 // add v19.4s, v19.4s, v18.4s
+	WORD $0x4ea78652 // add v18.4s, v18.4s, v7.4s
+	WORD $0x4e291f5b // and v27.16b, v26.16b, v9.16b
+	WORD $0x4ebb351b // cmgt v27.4s, v8.4s, v27.4s
+	WORD $0x6ea0b95c // neg v28.4s, v10.4s
+	WORD $0x6ebc467c // ushl v28.4s, v19.4s, v28.4s
+	WORD $0x4e3c1f7b // and v27.16b, v27.16b, v28.16b
+	WORD $0x4ebb875a // add v26.4s, v26.4s, v27.4s
+	WORD $0x4e291f39 // and v25.16b, v25.16b, v9.16b
+	WORD $0x4eab373b // cmgt v27.4s, v25.4s, v11.4s
+	WORD $0x6eb56739 // umax v25.4s, v25.4s, v21.4s
+	WORD $0x4ea08694 // add v20.4s, v20.4s, v0.4s
+	WORD $0x4ea78400 // add v0.4s, v0.4s, v7.4s
+	WORD $0x6ea0badc // neg v28.4s, v22.4s
+	WORD $0x6ebc469c // ushl v28.4s, v20.4s, v28.4s
+	WORD $0x4ebc8739 // add v25.4s, v25.4s, v28.4s
+	WORD $0x6ea2873c // sub v28.4s, v25.4s, v2.4s
+	WORD $0x6ea0b87d // neg v29.4s, v3.4s
+	WORD $0x6ebd479c // ushl v28.4s, v28.4s, v29.4s
+	WORD $0x4e3c1f7c // and v28.16b, v27.16b, v28.16b
+	WORD $0x4e291f1d // and v29.16b, v24.16b, v9.16b
+	WORD $0x4e3d1f7b // and v27.16b, v27.16b, v29.16b
+	WORD $0x4eac8f7d // cmtst v29.4s, v27.4s, v12.4s
+	WORD $0x4e3b1fbb // and v27.16b, v29.16b, v27.16b
+	WORD $0x6f3f0739 // ushr v25.4s, v25.4s, #1
+	WORD $0x4e2e1f39 // and v25.16b, v25.16b, v14.16b
+	WORD $0x6eb985b9 // sub v25.4s, v13.4s, v25.4s
+	WORD $0x6e39df79 // fmul v25.4s, v27.4s, v25.4s
+	WORD $0x6eaf6f39 // umin v25.4s, v25.4s, v15.4s
+	WORD $0x6eb966f7 // umax v23.4s, v23.4s, v25.4s
+	WORD $0x4e301f18 // and v24.16b, v24.16b, v16.16b
+	WORD $0x4eb81f38 // orr v24.16b, v25.16b, v24.16b
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000c39 // str d25, [x1, #24]
+	WORD $0x0f108759 // shrn v25.4h, v26.4s, #16
+	WORD $0xfd000c59 // str d25, [x2, #24]
+	WORD $0x0e612b99 // xtn v25.4h, v28.4s
+	WORD $0x0e212b39 // xtn v25.8b, v25.8h
+	WORD $0xbd000c79 // str s25, [x3, #12]
+	WORD $0x3d800c98 // str q24, [x4, #48]
+	ADD $64, R4
+	ADD $64, R5
+	ADD $32, R1
+	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	ADD $32, R2
+	ADD $16, R3
+	SUBS $16, R8
+	BGT loop8
+	WORD $0x6eb0aae2 // umaxv s2, v23.4s
+	WORD $0x6e31fc42 // fdiv v2.4s, v2.4s, v17.4s
+	WORD $0xbd0000c2 // str s2, [x6, #0]
+	ADD $8, R6
+	SUBS $256, R7
+	BGT loop7
 	RET

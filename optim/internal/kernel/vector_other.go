@@ -50,3 +50,9 @@ func encodeSecondVector(n int, codes []byte, scales []uint32, m, v []float32, no
 func encodeRatiosVector(n int, codes []byte, scales []uint32, ratios []float32, noise uint32) {}
 
 func decodePairVector(n int, m, v []float32, mCodes, vCodes []byte, scales []uint32) {}
+
+func fusedMomentsVector(n int, c *Coefficients, w, grad []uint16, mCodes, vCodes []byte, scales []uint32, m, v []float32) {
+}
+
+func fusedWeightsVector(n int, c *Coefficients, w, out []uint16, codes []byte, scales []uint32, m, v []float32, noise, weightNoise uint32) {
+}
