@@ -21,7 +21,9 @@ type Result struct {
 // Step updates each parameter that has a gradient, in grads or from Accumulate,
 // with the sum of both. It leaves the others alone, and each parameter counts its
 // own steps. It fills out with the weights of the parameters that out names,
-// updated or not. It does not commit.
+// updated or not, from their master copies where they have one. It does not commit.
+// A call without any gradient counts as a step too, so read the weights of a
+// resumed run with the store's GetBatch.
 //
 // The tensors have the names and shapes of parameters, and are F32, BF16 or F16,
 // in host or device memory. Gradients must not change during the call. The memory

@@ -78,7 +78,18 @@ func (u *update) stepPiece(w *worker, t swap.Tile, start, end int, grad, out flo
 		}
 	}
 
-	for from, to := range ranges(end-start, stripLen) {
+	done := 0
+	if u.isFused() {
+		narrowOut := pinmem.View[uint16](weights.data)
+		if out.present() {
+			narrowOut = pinmem.View[uint16](out.data)
+		}
+		noise := [3]kernel.Noise{momentNoise[0].At(int64(start)), momentNoise[1].At(int64(start)), weightNoise}
+		done = kernel.AdamBF16(&u.rule.Coefficients, pinmem.View[uint16](weights.data), pinmem.View[uint16](grad.data), narrowOut,
+			stored.data[0][start:end], stored.data[1][start:end], stored.scalesOf(start, end), w.moments[0], w.moments[1], noise)
+	}
+	for from := done; from < end-start; from += stripLen {
+		to := min(from+stripLen, end-start)
 		x, m := weights.load(w.weights, from, to), stored.load(&w.moments, start+from, start+to)
 		u.rule.apply(x, m, w.gradient(grad, sum, from, to))
 		stored.store(m, start+from, start+to, momentNoise)
@@ -90,4 +101,11 @@ func (u *update) stepPiece(w *worker, t swap.Tile, start, end int, grad, out flo
 			out.convert(source, w.weights, from, to)
 		}
 	}
+}
+
+// isFused reports whether kernel.AdamBF16 fits. That mode moves so few bytes
+// that the arithmetic, and not the disk, would set its speed.
+func (u *update) isFused() bool {
+	return u.moments.precision == Bits8 && len(u.moments.tensors) == 2 && u.weights.DType == swap.BF16 &&
+		u.grad.dtype == swap.BF16 && !u.hasSum && (!u.out.present() || u.out.dtype == swap.BF16)
 }

@@ -50,6 +50,12 @@ func zipModule(t *testing.T, name, prefix string) {
 			return err
 		case d.IsDir() && d.Name() == ".git":
 			return fs.SkipDir
+		case d.IsDir() && path != ".":
+			// A folder with a go.mod is a module of its own, which a proxy leaves out.
+			if _, err := os.Stat(filepath.Join(root, path, "go.mod")); err == nil {
+				return fs.SkipDir
+			}
+			return nil
 		case !d.Type().IsRegular():
 			return nil
 		}
