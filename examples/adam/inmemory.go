@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/nvmeaio/nvmeaio/optim"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
@@ -49,7 +50,10 @@ func (t *inMemory) train(_ context.Context, step int) (float64, error) {
 		t.net.backward(b, t.w[i], t.grad[i])
 	}
 	for i, b := range t.net.blocks {
-		b.adam(step, t.w[i], t.m[i], t.v[i], t.grad[i])
+		adam := optim.Config{Algorithm: optim.Adam, LR: b.rate}
+		if err := adam.Update(int64(step), t.w[i], t.grad[i], t.m[i], t.v[i]); err != nil {
+			return 0, err
+		}
 	}
 	return loss, nil
 }

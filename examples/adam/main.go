@@ -4,8 +4,10 @@
 //	go run ./examples/adam --params 50M --budget 32M --steps 10 --store adam.swap
 //
 // Each step is committed, so the same command goes on after a kill. The last
-// line is a hash of the weights, which depends on --params and the number of
-// steps alone: --in-memory, which uses no store, gives the same one.
+// line is a hash of the weights, which does not depend on kills or the budget:
+// --in-memory, which uses no store, gives the same one.
+//
+// With --moments 8bit and --no-master, the state takes a third of the space.
 //
 // With a --store on each of several drives, it runs at their combined speed.
 //
@@ -34,20 +36,47 @@ import (
 	"strings"
 
 	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/optim"
+	"github.com/nvmeaio/nvmeaio/swap"
 )
 
 const (
-	bytesPerWeight = 16 // the weight, its gradient and two moments
-	defaultBudget  = 8 << 20
-	maxParams      = 10_000_000_000 // a row of the widest layer still fits in a block
+	maxGradBlocks = 64 // more blocks at a time are no faster
+	defaultBudget = 8 << 20
+	maxParams     = 10_000_000_000 // a row of the widest layer still fits in a block
 )
 
 type options struct {
-	params, budget int64 // budget is 0 unless it was given
-	steps, keep    int
-	stores         []string // one file on each drive
-	config         string
-	inMemory       bool
+	params, budget     int64 // budget is negative unless it was given
+	steps, keep        int
+	stores             []string // one file on each drive
+	config             string
+	moments            optim.Precision
+	inMemory, noMaster bool
+}
+
+var momentTypes = []swap.DType{optim.F32: swap.F32, optim.BF16: swap.BF16, optim.Bits8: swap.U8}
+
+func (o options) weightType() swap.DType {
+	if o.noMaster {
+		return swap.BF16
+	}
+	return swap.F32
+}
+
+// bytesPerWeight counts the weight, its gradient and two moments.
+func (o options) bytesPerWeight() int64 {
+	return int64(o.weightType().Bits()+32+2*momentTypes[o.moments].Bits()) / 8
+}
+
+// checkBudget wants room in a third of the budget for the optimizer's smallest
+// tile, which has 64 KiB of the narrowest tensor. That is at least a block.
+func (o options) checkBudget() error {
+	tileLen := 64 << 10 * 8 / min(o.weightType().Bits(), momentTypes[o.moments].Bits())
+	if least := 3 * int64(tileLen) * o.bytesPerWeight(); o.budget < least {
+		return fmt.Errorf("a budget of %d bytes is too small for %s weights and %v moments; the least is %dK", o.budget, o.weightType(), o.moments, least>>10)
+	}
+	return nil
 }
 
 // A trainer holds the weights and the optimizer state of a network.
@@ -58,17 +87,17 @@ type trainer interface {
 }
 
 func main() {
-	o := options{params: 2_000_000}
+	o := options{params: 2_000_000, budget: -1}
 	flag.Func("params", "train about `N` weights, as in 1000000, 1e6 or 5M (default 2M)", func(s string) (err error) {
 		o.params, err = parseParams(s)
 		return err
 	})
 	flag.Func("budget", "use at most `SIZE` of memory for tensors, as in 512M or 1.5G (default 8M, or the config's)", func(s string) (err error) {
-		if o.budget, err = size.Parse(s); err != nil {
-			return err
-		}
-		return checkBudget(o.budget)
+		o.budget, err = size.Parse(s)
+		return err
 	})
+	flag.TextVar(&o.moments, "moments", optim.F32, "keep Adam's moments as `TYPE`: f32, bf16 or 8bit; a resume converts them")
+	flag.BoolVar(&o.noMaster, "no-master", false, "keep the weights as BF16 without an F32 copy, and round them stochastically")
 	flag.IntVar(&o.steps, "steps", 20, "train until `N` steps are done, those of earlier runs included")
 	flag.IntVar(&o.keep, "keep", 3, "keep the last `N` steps as snapshots, each of which takes the size of the state on disk")
 	pathFlag("store", "keep the state in the file `PATH`, and resume from it; repeat it for several drives (default a temporary store)",
@@ -103,27 +132,31 @@ func run(ctx context.Context, o options) (err error) {
 		return fmt.Errorf("--keep is %d; want 0 or more", o.keep)
 	case o.inMemory && (o.stores != nil || o.config != ""):
 		return errors.New("--in-memory saves nothing, so it cannot go with --store or --config")
+	case o.inMemory && (o.moments != optim.F32 || o.noMaster):
+		return errors.New("--in-memory keeps all state as F32, so it cannot go with --no-master or other --moments")
+	case o.budget >= 0 && o.checkBudget() != nil:
+		return o.checkBudget()
 	}
 	net := newNetwork(o.params)
-	note("%d weights in %d layers; with gradients and optimizer state they take %s", net.params, layers, size.Format(bytesPerWeight*net.params))
+	note("%d weights in %d layers; with gradients and optimizer state they take %s", net.params, layers, size.Format(o.bytesPerWeight()*net.params))
 	if o.inMemory {
-		if err := checkMemory(bytesPerWeight * net.params); err != nil {
+		if err := checkMemory(o.bytesPerWeight() * net.params); err != nil {
 			return err
 		}
 		return trainTo(ctx, newInMemory(net), 0, o.steps)
 	}
 
-	t := &offloaded{net: net}
+	t := &offloaded{options: o, net: net}
 	defer func() {
 		// After a failure, Close would only add that the half step was dropped.
 		if closeErr := t.close(); err == nil {
 			err = closeErr
 		}
 	}()
-	if err := t.open(o); err != nil {
+	if err := t.open(); err != nil {
 		return err
 	}
-	done, err := t.resume(ctx, o.params)
+	done, err := t.resume(ctx)
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,12 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -18,6 +22,7 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/optim"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -89,6 +94,13 @@ func expectLines(t *testing.T, what string, got result, want []string) {
 	}
 }
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func readFile(t *testing.T, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -117,27 +129,23 @@ func TestResidentMemory(t *testing.T) {
 
 // The 64 MiB above would hide a pipeline that takes more than its share.
 func TestPinnedMemoryStaysInBudget(t *testing.T) {
-	const budget, params = 1 << 20, 300_000
-	tr := &offloaded{net: newNetwork(params)}
-	t.Cleanup(func() {
-		if err := tr.close(); err != nil {
-			t.Error(err)
-		}
-	})
-	if err := tr.open(options{budget: budget, stores: []string{filepath.Join(t.TempDir(), "s")}}); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := tr.resume(t.Context(), params); err != nil {
-		t.Fatal(err)
-	}
-	for step := 1; step <= 2; step++ {
-		if _, err := tr.train(t.Context(), step); err != nil {
-			t.Fatal(err)
-		}
-		// The store keeps its pipelines' memory from step to step.
-		if n := pinmem.ReadStats().Bytes; n == 0 || n > budget {
-			t.Errorf("after step %d, %d bytes are pinned; the budget is %d", step, n, budget)
-		}
+	for _, o := range []options{{budget: 768 << 10}, {budget: 1 << 20}, {budget: 2 << 20, moments: optim.Bits8, noMaster: true}} {
+		t.Run(fmt.Sprint(o.budget), func(t *testing.T) {
+			o.params, o.stores = 900_000, []string{filepath.Join(t.TempDir(), "s")}
+			tr := &offloaded{options: o, net: newNetwork(o.params)}
+			t.Cleanup(func() { must(t, tr.close()) })
+			must(t, tr.open())
+			_, err := tr.resume(t.Context())
+			must(t, err)
+			for step := 1; step <= 2; step++ {
+				_, err := tr.train(t.Context(), step)
+				must(t, err)
+				// The store keeps its pipelines' memory from step to step.
+				if n := pinmem.ReadStats().Bytes; n == 0 || n > o.budget {
+					t.Errorf("after step %d, %d bytes are pinned; the budget is %d", step, n, o.budget)
+				}
+			}
+		})
 	}
 }
 
@@ -147,18 +155,53 @@ func TestCheckMemory(t *testing.T) {
 	}
 }
 
-func TestLossFalls(t *testing.T) {
-	for _, args := range []string{"", "--params 1000", "--params 100k"} {
-		lines := succeed(t, t.TempDir(), args).lines
-		losses := make([]float64, len(lines)-1)
-		for i := range losses {
-			if _, err := fmt.Sscanf(lines[i], fmt.Sprintf("step %d loss %%g", i+1), &losses[i]); err != nil {
-				t.Fatalf("%q: %v", lines[i], err)
-			}
+// losses returns those of a run that began after so many steps.
+func (r result) losses(t *testing.T, done int) []float64 {
+	t.Helper()
+	losses := make([]float64, len(r.lines)-1)
+	for i := range losses {
+		if _, err := fmt.Sscanf(r.lines[i], fmt.Sprintf("step %d loss %%g", done+i+1), &losses[i]); err != nil {
+			t.Fatalf("%q: %v", r.lines[i], err)
 		}
+	}
+	return losses
+}
+
+func expectLosses(t *testing.T, what string, got, want []float64, tolerance float64) {
+	t.Helper()
+	if !slices.EqualFunc(got, want, func(g, w float64) bool { return math.Abs(g-w) <= tolerance*w }) {
+		t.Errorf("%s: the losses are %v, want %v", what, got, want)
+	}
+}
+
+func TestLossFalls(t *testing.T) {
+	for _, args := range []string{"", "--params 1000", "--params 100k", "--params 100k --moments 8bit --no-master"} {
+		losses := succeed(t, t.TempDir(), args).losses(t, 0)
 		if len(losses) != 20 || !(losses[1] < losses[0] && losses[19] < losses[0]/4) {
 			t.Errorf("adam %s: the losses are %v", args, losses)
 		}
+	}
+}
+
+// Each reduced mode follows F32, runs in the least budget that it names, and gives the same bits in any other.
+func TestReducedModes(t *testing.T) {
+	const args = "--steps 4 --params 300k "
+	dir := t.TempDir()
+	f32 := succeed(t, dir, args+"--in-memory")
+	hashes := []string{f32.hash()}
+	for mode, least := range map[string]int{
+		"--moments bf16": 1152, "--moments 8bit": 1920,
+		"--no-master": 1344, "--no-master --moments bf16": 960, "--no-master --moments 8bit": 1536,
+	} {
+		refuse(t, dir, fmt.Sprintf("%s --budget %dK", mode, least-1), fmt.Sprintf("the least is %dK", least))
+		refuse(t, dir, mode+" --in-memory", "cannot go with")
+		tight := succeed(t, dir, fmt.Sprintf("%s%s --budget %dK", args, mode, least), "GOMAXPROCS=1")
+		expectLines(t, mode, succeed(t, dir, args+mode+" --budget 1T", "GOMAXPROCS=3"), tight.lines)
+		expectLosses(t, mode, tight.losses(t, 0), f32.losses(t, 0), 0.02)
+		if slices.Contains(hashes, tight.hash()) {
+			t.Errorf("%s gives the weights of another mode", mode)
+		}
+		hashes = append(hashes, tight.hash())
 	}
 }
 
@@ -194,13 +237,24 @@ func dirWithConfig(t *testing.T, config string) string {
 }
 
 func TestKillsChangeNothing(t *testing.T) {
-	const args, steps, kills = "--params 300k --steps 40 ", 40, 12
-	want := succeed(t, t.TempDir(), args+"--in-memory").lines
-	for _, where := range []string{"--store s", "--store s --store t --store u", "--config ds.json"} {
+	const steps = 40
+	for _, c := range []struct {
+		where, mode   string
+		kills, budget int // the least, in MiB
+	}{
+		{"--store s", "", 12, 1}, {"--store s --store t --store u", "", 12, 1}, {"--config ds.json", "", 12, 1},
+		{"--store s", "--moments bf16 ", 5, 2}, {"--config ds.json", "--moments 8bit --no-master ", 5, 2},
+	} {
+		where, kills, args := c.where, c.kills, "--params 300k --steps 40 "+c.mode
+		unbroken := args + "--keep 0"
+		if c.mode == "" {
+			unbroken = args + "--in-memory"
+		}
+		want := succeed(t, t.TempDir(), unbroken).lines
 		dir, random := dirWithConfig(t, bothSections), rand.New(rand.NewPCG(1, 2))
 		for i := range kills {
 			// Far from its end, so that no run can finish before its kill.
-			cmd := command(t, dir, fmt.Sprintf("%s --steps 1000000 %s --budget %dM", args, where, 1+i%3))
+			cmd := command(t, dir, fmt.Sprintf("%s --steps 1000000 %s --budget %dM", args, where, c.budget+i%3))
 			for _, line := range killSoon(t, cmd, i > 1, random.Float64()) {
 				var step int
 				if _, err := fmt.Sscanf(line, "step %d", &step); err != nil || step <= steps && line != want[step-1] {
@@ -215,7 +269,7 @@ func TestKillsChangeNothing(t *testing.T) {
 			t.Fatalf("%s: printed steps were lost: %s", where, notes)
 		}
 		end := fmt.Sprintf(" --steps %d", done+2)
-		expectLines(t, where, succeed(t, dir, args+where+end), succeed(t, dir, args+"--in-memory"+end).lines[done:])
+		expectLines(t, where, succeed(t, dir, args+where+end), succeed(t, dir, unbroken+end).lines[done:])
 	}
 }
 
@@ -270,20 +324,77 @@ func TestResume(t *testing.T) {
 	expectLines(t, "the resumed run", succeed(t, dir, "--params 100k --steps 5 --store s"), want[3:])
 }
 
+func TestResumeInAnotherMode(t *testing.T) {
+	const args = "--params 1e5 --store s "
+	dir := t.TempDir()
+	want := succeed(t, dir, "--params 1e5 --steps 8 --in-memory").losses(t, 0)
+	succeed(t, dir, args+"--steps 2")
+	for i, c := range []struct {
+		moments  string
+		converts bool
+		dtype    swap.DType
+	}{{"8bit", true, swap.U8}, {"int8", false, swap.U8}, {"bf16", true, swap.BF16}} {
+		done := 2 + 2*i
+		got := succeed(t, dir, fmt.Sprintf("%s --steps %d --moments %s", args, done+2, c.moments))
+		expectLosses(t, c.moments, got.losses(t, done), want[done:done+2], 0.005)
+		view, err := swap.OpenSnapshot(filepath.Join(dir, "s"), "", swap.Options{})
+		must(t, err)
+		info, err := view.Stat("layer1.row0/exp_avg_sq")
+		must(t, errors.Join(err, view.Close()))
+		if strings.Contains(got.notes, "converting") != c.converts || info.DType != c.dtype {
+			t.Errorf("--moments %s leaves %s moments, and says:\n%s", c.moments, info.DType, got.notes)
+		}
+	}
+	before := readFile(t, filepath.Join(dir, "s"))
+	if refuse(t, dir, args+"--no-master", "use --no-master=false"); !bytes.Equal(before, readFile(t, filepath.Join(dir, "s"))) {
+		t.Error("the refused run changed the store")
+	}
+	succeed(t, dir, "--params 100 --store t --steps 1 --no-master")
+	refuse(t, dir, "--params 100 --store t", "use --no-master=true")
+}
+
+// The first release of this example made the stores in testdata, with --params 200.
+// These are the hashes and losses that it printed.
+func TestResumeAStoreOfTheFirstRelease(t *testing.T) {
+	const args = "--params 200 --store s "
+	losses := []float64{0.579171, 0.511518, 0.458208, 0.41716, 0.385762, 0.361489}
+	for done, hash := range map[int]string{
+		0: "78a340c4299363eaf19fd828c3c2dfcd5e65f778e668b9761d44ef02bb5c1587",
+		3: "ba9dbe7ac091b67909b83b160fa1154eda230d431b240cdfa2a75ee66071fc61",
+	} {
+		dir := t.TempDir()
+		packed, err := gzip.NewReader(bytes.NewReader(readFile(t, fmt.Sprintf("testdata/released-step%d.swap.gz", done))))
+		must(t, err)
+		data, err := io.ReadAll(packed)
+		must(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "s"), data, 0o600)))
+		change := func(do func(*swap.Store, context.Context, string) error) {
+			store, err := swap.Open(filepath.Join(dir, "s"), swap.Options{})
+			must(t, err)
+			must(t, errors.Join(do(store, t.Context(), "released"), store.Close()))
+		}
+
+		first := succeed(t, dir, args+"--steps 6")
+		expectLosses(t, "the resumed run", first.losses(t, done), losses[done:], 1e-5)
+
+		must(t, os.WriteFile(filepath.Join(dir, "s"), data, 0o600))
+		change((*swap.Store).CommitAs)
+		expectLines(t, "a run without a step", succeed(t, dir, args+"--steps 0"), []string{"weights sha256 " + hash})
+		expectLines(t, "the run after that", succeed(t, dir, args+"--steps 6"), first.lines)
+		change((*swap.Store).Revert)
+		expectLines(t, "the run after a revert", succeed(t, dir, args+"--steps 6"), first.lines)
+		change((*swap.Store).Revert)
+		expectLosses(t, "8-bit moments", succeed(t, dir, args+"--steps 6 --moments 8bit").losses(t, done), losses[done:], 0.005)
+	}
+}
+
 func TestSnapshotsBesideTrainingAndAfterARevert(t *testing.T) {
 	const args = "--params 1e5 --store s "
 	dir, ctx := t.TempDir(), t.Context()
 	path, want := filepath.Join(dir, "s"), succeed(t, dir, "--params 1e5 --steps 8 --in-memory").lines
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	wantSnapshots := func(want string) {
 		t.Helper()
 		view, err := swap.OpenSnapshot(path, "", swap.Options{})
-		must(err)
+		must(t, err)
 		defer view.Close()
 		var names []string
 		for _, s := range view.Snapshots() {
@@ -296,8 +407,8 @@ func TestSnapshotsBesideTrainingAndAfterARevert(t *testing.T) {
 	succeed(t, dir, args+"--steps 6")
 	wantSnapshots("step-4 step-5 step-6")
 	store, err := swap.Open(path, swap.Options{})
-	must(err)
-	must(errors.Join(store.CommitAs(ctx, "step-best"), store.Revert(ctx, "step-4"), store.Close()))
+	must(t, err)
+	must(t, errors.Join(store.CommitAs(ctx, "step-best"), store.Revert(ctx, "step-4"), store.Close()))
 	succeed(t, dir, args+"--steps 5")
 	wantSnapshots("step-4 step-best step-5")
 	expectLines(t, "the run after a revert", succeed(t, dir, args+"--steps 8"), want[5:])
@@ -305,11 +416,11 @@ func TestSnapshotsBesideTrainingAndAfterARevert(t *testing.T) {
 
 	// The view outlives its snapshot, and the training neither waits nor fails.
 	view, err := swap.OpenSnapshot(path, "step-8", swap.Options{})
-	must(err)
+	must(t, err)
 	defer view.Close()
 	succeed(t, dir, args+"--steps 14 --keep 1")
 	wantSnapshots("step-best step-14")
-	if must(view.Check(ctx, nil)); view.Metadata()["step"] != "8" {
+	if must(t, view.Check(ctx, nil)); view.Metadata()["step"] != "8" {
 		t.Errorf("the view has %v", view.Metadata())
 	}
 }
@@ -364,6 +475,7 @@ func TestRefusals(t *testing.T) {
 		"--budget 0":                   "the least is 768K",
 		"--budget 767K":                "the least is 768K",
 		"--budget lots":                "lots",
+		"--moments f16":                "f32, bf16, 8bit",
 		"--steps -1":                   "want 0 or more",
 		"--keep -1":                    "want 0 or more",
 		"5M":                           `unexpected argument "5M"`,

@@ -144,16 +144,3 @@ func (n *network) backward(b block, w, grad []float32) {
 		}
 	}
 }
-
-// adam updates weights of a block, and their moments m and v. Each element
-// stands alone, so the result is the same however a sweep cuts the block.
-func (b block) adam(step int, w, m, v, grad []float32) {
-	const beta1, beta2, epsilon = 0.9, 0.999, 1e-8
-	scaleM := float32(b.rate / (1 - math.Pow(beta1, float64(step))))
-	scaleV := float32(1 / (1 - math.Pow(beta2, float64(step))))
-	for i, g := range grad {
-		m[i] = beta1*m[i] + (1-beta1)*g
-		v[i] = beta2*v[i] + (1-beta2)*g*g
-		w[i] -= scaleM * m[i] / (float32(math.Sqrt(float64(scaleV*v[i]))) + epsilon)
-	}
-}

@@ -51,15 +51,25 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	}
 }
 
-// The expected values follow from the formulas of Kingma and Ba.
+// The expected values follow from the formulas of Kingma and Ba, at each layer's own rate.
 func TestAdam(t *testing.T) {
-	const rate = 0.01
-	b, w, m, v := block{rate: rate}, []float32{1}, []float32{0}, []float32{0}
-	b.adam(1, w, m, v, []float32{2})
-	b.adam(2, w, m, v, []float32{-1})
-	want := 1 - rate - rate*(0.08/0.19)/math.Sqrt(0.004996/0.001999)
-	if math.Abs(float64(w[0])-want) > 1e-6 {
-		t.Errorf("the weight is %v, want %v", w[0], want)
+	m := newInMemory(newNetwork(200))
+	want, first, second := make([]float64, layers), make([]float64, layers), make([]float64, layers)
+	for i := range want {
+		want[i] = float64(m.w[i][0])
+	}
+	for step := 1.0; step <= 3; step++ {
+		if _, err := m.train(t.Context(), int(step)); err != nil {
+			t.Fatal(err)
+		}
+		for i, b := range m.net.blocks {
+			g := float64(m.grad[i][0])
+			first[i], second[i] = 0.9*first[i]+0.1*g, 0.999*second[i]+0.001*g*g
+			want[i] -= b.rate * first[i] / (1 - math.Pow(0.9, step)) / (math.Sqrt(second[i]/(1-math.Pow(0.999, step))) + 1e-8)
+			if got := float64(m.w[i][0]); math.Abs(got-want[i]) > 1e-6 {
+				t.Errorf("step %v: the first weight of %s is %v, want %v", step, b.name, got, want[i])
+			}
+		}
 	}
 }
 
