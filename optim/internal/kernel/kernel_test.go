@@ -166,7 +166,7 @@ func abs(x float32) float32 { return math.Float32frombits(math.Float32bits(x) &^
 
 // sameFloat tells whether the bits are equal, or both numbers are NaN.
 func sameFloat[T float32 | float64](a, b T) bool {
-	return a != a && b != b || a == b && math.Signbit(float64(a)) == math.Signbit(float64(b))
+	return math.IsNaN(float64(a)) && math.IsNaN(float64(b)) || a == b && math.Signbit(float64(a)) == math.Signbit(float64(b))
 }
 
 func sameBF16(a, b uint16) bool {
