@@ -138,7 +138,7 @@ func (f *function) pairDecoder(mCodes, vCodes *array, scales integer) func() (m,
 }
 
 func decodePair(f *function) {
-	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8), f.streamed("vCodes", unsigned8)
+	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8, far), f.streamed("vCodes", unsigned8, far)
 	f.eachBlock("scales", 2, func(scales integer) {
 		decode := f.pairDecoder(mCodes, vCodes, scales)
 		f.inBlock(func() {
@@ -151,8 +151,8 @@ func decodePair(f *function) {
 
 // fusedMoments leaves the new moments in m and v, and the range of each block of v in scales.
 func fusedMoments(f *function) {
-	c, weights, grad := f.loadedOnce("Gain1", "Beta2", "Gain2"), f.streamed("w", topHalf), f.streamed("grad", topHalf)
-	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8), f.streamed("vCodes", unsigned8)
+	c, weights, grad := f.loadedOnce("Gain1", "Beta2", "Gain2"), f.streamed("w", topHalf, far), f.streamed("grad", topHalf, far)
+	m, v, mCodes, vCodes := f.array("m", word), f.array("v", word), f.streamed("mCodes", signed8, far), f.streamed("vCodes", unsigned8, far)
 	f.eachBlock("scales", 2, func(scales integer) {
 		decode := f.pairDecoder(mCodes, vCodes, scales)
 		f.storeRange(scales, func() vector {
@@ -169,7 +169,7 @@ func fusedMoments(f *function) {
 // fusedWeights is encodeSecond, and also updates the weights. The encoding
 // fills the time that the root and the division take.
 func fusedWeights(f *function) {
-	c, weights, out, noise := f.loadedAtUse(), f.array("w", topHalf), f.streamed("out", topHalf), f.noise("weightNoise")
+	c, weights, out, noise := f.loadedAtUse(), f.array("w", topHalf), f.streamed("out", topHalf, far), f.noise("weightNoise")
 	f.encodeSecond(func(m, v vector) {
 		w := f.roundable(f.adamWeights(c, f.get(weights), m, v), noise())
 		f.put(weights, w)

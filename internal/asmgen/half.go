@@ -12,19 +12,19 @@ var halfLoops = []loop{
 
 func widen(from format) func(*function) {
 	return func(f *function) {
-		dst, src := f.array("dst", word), f.streamed("src", from)
+		dst, src := f.array("dst", word), f.streamed("src", from, far)
 		f.each(f.length(), func() { f.put(dst, f.get(src)) })
 	}
 }
 
 func toF16(f *function) {
-	dst, src := f.streamed("dst", float16), f.streamed("src", word)
+	dst, src := f.streamed("dst", float16, far), f.streamed("src", word, far)
 	f.each(f.length(), func() { f.put(dst, f.get(src)) })
 }
 
 func toBF16(f *function) {
 	const infinity, quietBit = 0x7F800000, 0x00400000
-	dst, src := f.streamed("dst", topHalf), f.streamed("src", word)
+	dst, src := f.streamed("dst", topHalf, far), f.streamed("src", word, far)
 	f.each(f.length(), func() {
 		x := f.get(src)
 		magnitude := f.magnitude(x)

@@ -67,7 +67,7 @@ func (f *function) gradient(c coefficients, g, w vector, least, most string) vec
 // update emits the loop that all algorithms share. From the weights and their
 // gradients, step stores the moments and returns the new weights.
 func (f *function) update(c coefficients, least, most string, step func(w, g vector) vector) {
-	weights, grad := f.streamed("w", word), f.streamed("grad", word)
+	weights, grad := f.streamed("w", word, near), f.streamed("grad", word, near)
 	f.each(f.length(), func() {
 		w := f.get(weights)
 		f.put(weights, step(w, f.gradient(c, f.get(grad), w, least, most)))
@@ -88,7 +88,7 @@ func (f *function) adamWeights(c coefficients, w, m, v vector) vector {
 
 func adam(f *function) {
 	c := f.loadedOnce("Decay", "Rate", "Gain1", "Beta2", "Gain2", "RootScale", "Eps")
-	m, v := f.streamed("m", word), f.streamed("v", word)
+	m, v := f.streamed("m", word, near), f.streamed("v", word, near)
 	f.update(c, "leastSquared", "mostSquared", func(w, g vector) vector {
 		first, second := f.adamMoments(c, g, f.get(m), f.get(v))
 		f.put(m, first)
@@ -98,7 +98,7 @@ func adam(f *function) {
 }
 
 func lion(f *function) {
-	c, m := f.loadedOnce("Decay", "Rate", "Beta1", "Gain1", "Beta2", "Gain2"), f.streamed("m", word)
+	c, m := f.loadedOnce("Decay", "Rate", "Beta1", "Gain1", "Beta2", "Gain2"), f.streamed("m", word, near)
 	f.update(c, "leastFirst", "mostMoment", func(w, g vector) vector {
 		first := f.flush(f.get(m), "leastFirst")
 		sign := f.do(and, f.mix(c("Beta1"), first, c("Gain1"), g), f.constant(signBit))
@@ -108,7 +108,7 @@ func lion(f *function) {
 }
 
 func adagrad(f *function) {
-	c, sums := f.loadedOnce("Rate", "Eps"), f.streamed("sum", word)
+	c, sums := f.loadedOnce("Rate", "Eps"), f.streamed("sum", word, near)
 	f.update(c, "leastSquared", "mostSquared", func(w, g vector) vector {
 		sum := f.clamp(f.do(addF, f.flush(f.get(sums), "leastSecond"), f.do(mulF, g, g)), "mostMoment")
 		f.put(sums, sum)
@@ -117,7 +117,7 @@ func adagrad(f *function) {
 }
 
 func sgd(f *function) {
-	c, m := f.loadedOnce("Rate", "Beta1", "Beta2", "Gain2"), f.streamed("m", word)
+	c, m := f.loadedOnce("Rate", "Beta1", "Beta2", "Gain2"), f.streamed("m", word, near)
 	f.update(c, "leastFirst", "mostMoment", func(w, g vector) vector {
 		buffer := f.clamp(f.do(addF, f.do(mulF, c("Beta1"), f.flush(f.get(m), "leastFirst")), g), "mostMoment")
 		f.put(m, buffer)

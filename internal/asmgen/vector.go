@@ -136,11 +136,17 @@ func (f *function) array(name string, format format) *array {
 	return &array{pointer: f.integerParam(must(f.param(name).Base().Resolve()).Addr), format: format}
 }
 
-// streamed is array for a slice that is seldom in the cache. The distance reaches
-// past a short slice into the memory that the next call will probably get.
-func (f *function) streamed(name string, format format) *array {
+// How many bytes ahead a loop prefetches. The prefetches reach past a short slice
+// into the memory that the next call will probably get.
+const (
+	far  = 2048 // for quick loops, and narrow elements
+	near = 256  // for a slow loop over several slices of float32
+)
+
+// streamed is array for a slice that is seldom in the cache.
+func (f *function) streamed(name string, format format, ahead int) *array {
 	a := f.array(name, format)
-	a.ahead = 2048
+	a.ahead = ahead
 	return a
 }
 

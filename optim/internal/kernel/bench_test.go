@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -66,9 +67,18 @@ func benchmarkKernels(b *testing.B, first, second source) {
 func BenchmarkStrip(b *testing.B)           { benchmarkKernels(b, spread(8), square) }
 func BenchmarkDenormalMoments(b *testing.B) { benchmarkKernels(b, denormal, denormal) }
 
+// AMD's first-level cache cannot hold two lines whose addresses differ by a multiple
+// of 256 MiB. Slices of that size lie so, unless a gap parts them as malloc's header does.
 func BenchmarkAdamInMemory(b *testing.B) {
-	c, w, m, v, grad := typical, fill(memoryLen, spread(4)), fill(memoryLen, spread(8)), fill(memoryLen, square), fill(memoryLen, spread(8))
-	eachISA(b, func(b *testing.B) { measure(b, memoryLen, func() { Adam(&c, w, m, v, grad) }) })
+	for _, gap := range []int{4096, 0} {
+		b.Run(fmt.Sprint("gap=", gap), func(b *testing.B) {
+			c, all := typical, fill(4*(memoryLen+gap), square)
+			part := func(i int) []float32 { return all[i*(memoryLen+gap):][:memoryLen] }
+			eachISA(b, func(b *testing.B) {
+				measure(b, memoryLen, func() { Adam(&c, part(0), part(1), part(2), part(3)) })
+			})
+		})
+	}
 }
 
 // The benchmarks below also use package half. So they run with one instruction

@@ -179,13 +179,13 @@ loop5:
 	WORD $0x3d800c30 // str q16, [x1, #48]
 	WORD $0x3d800c52 // str q18, [x2, #48]
 	WORD $0x3d800c6f // str q15, [x3, #48]
-	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
 	ADD $64, R3
-	WORD $0xf9840080 // prfm pldl1keep, [x4, #2048]
+	WORD $0xf9808080 // prfm pldl1keep, [x4, #256]
 	ADD $64, R4
-	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
+	WORD $0xf9808020 // prfm pldl1keep, [x1, #256]
 	ADD $64, R1
-	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
 	ADD $64, R2
 	SUBS $16, R5
 	BGT loop5
@@ -329,11 +329,11 @@ loop4:
 	WORD $0x4eafd5ad // fsub v13.4s, v13.4s, v15.4s
 	WORD $0x3d800c2e // str q14, [x1, #48]
 	WORD $0x3d800c4d // str q13, [x2, #48]
-	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
 	ADD $64, R2
-	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
 	ADD $64, R3
-	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
+	WORD $0xf9808020 // prfm pldl1keep, [x1, #256]
 	ADD $64, R1
 	SUBS $16, R4
 	BGT loop4
@@ -475,11 +475,11 @@ loop4:
 	WORD $0x4eabd54a // fsub v10.4s, v10.4s, v11.4s
 	WORD $0x3d800c2c // str q12, [x1, #48]
 	WORD $0x3d800c4a // str q10, [x2, #48]
-	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
 	ADD $64, R2
-	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
 	ADD $64, R3
-	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
+	WORD $0xf9808020 // prfm pldl1keep, [x1, #256]
 	ADD $64, R1
 	SUBS $16, R4
 	BGT loop4
@@ -623,11 +623,11 @@ loop4:
 	WORD $0x4eacd56b // fsub v11.4s, v11.4s, v12.4s
 	WORD $0x3d800c2d // str q13, [x1, #48]
 	WORD $0x3d800c4b // str q11, [x2, #48]
-	WORD $0xf9840040 // prfm pldl1keep, [x2, #2048]
+	WORD $0xf9808040 // prfm pldl1keep, [x2, #256]
 	ADD $64, R2
-	WORD $0xf9840060 // prfm pldl1keep, [x3, #2048]
+	WORD $0xf9808060 // prfm pldl1keep, [x3, #256]
 	ADD $64, R3
-	WORD $0xf9840020 // prfm pldl1keep, [x1, #2048]
+	WORD $0xf9808020 // prfm pldl1keep, [x1, #256]
 	ADD $64, R1
 	SUBS $16, R4
 	BGT loop4
