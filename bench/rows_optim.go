@@ -142,7 +142,10 @@ func arithmeticRow(r *rig) ([]side, error) {
 	r.optimKernel = optim.Kernel()
 	n := int(r.size / 16)
 	m := newModel(n)
-	weights, first, second, grads := make([]float32, n), make([]float32, n), make([]float32, n), make([]float32, len(m.grads)/2)
+	// Arrays that lie exactly 256 MiB apart run at half the speed on some processors.
+	// So these have a little room behind them, as malloc gives PyTorch's.
+	array := func() []float32 { return make([]float32, len(m.grads)/2) }
+	weights, first, second, grads := array()[:n], array()[:n], array()[:n], array()
 	initialWeights(weights, 0)
 	half.FromBF16(grads, pinmem.View[uint16](m.grads))
 	var step int64
