@@ -11,18 +11,26 @@ import (
 // A result of a conversion has this suffix until it is complete.
 const temporarySuffix = ".new"
 
-// A conversion computes tensors of a parameter's state from others.
+// A conversion makes tensors of the state, from others or from memory.
 type conversion struct {
-	param    *param
-	operands []swap.Info // the tensors of group, without scales
-	results  []swap.Info
-	group    swap.Group
-	fill     func(*worker, swap.Tile)
+	results     []swap.Info
+	group       swap.Group
+	leastBudget int64
+	fill        func(*worker, swap.Tile)
 }
 
-func masterConversion(p *param) conversion {
+// fromMemory stores data. Put would pin memory outside the budget.
+func fromMemory(info swap.Info, data []byte) conversion {
 	return conversion{
-		param: p, operands: []swap.Info{p.Info, p.weights}, results: []swap.Info{p.weights},
+		results: []swap.Info{info}, leastBudget: chunkSize,
+		group: swap.Group{Write: []string{info.Name + temporarySuffix}},
+		fill:  func(_ *worker, t swap.Tile) { copy(t.Write[0], data[t.Offset*int64(info.DType.Bits()/8):]) },
+	}
+}
+
+func (o *Optimizer) masterConversion(p *param) conversion {
+	return conversion{
+		results: []swap.Info{p.weights}, leastBudget: o.smallestTile(p, []swap.Info{p.Info, p.weights}),
 		group: swap.Group{Read: []string{p.Name}, Write: []string{p.weights.Name + temporarySuffix}},
 		fill: func(w *worker, t swap.Tile) {
 			floats{swap.F32, t.Write[0]}.convert(floats{p.DType, t.Read[0]}, w.weights, 0, t.Len)
@@ -31,7 +39,7 @@ func masterConversion(p *param) conversion {
 }
 
 func (o *Optimizer) momentConversion(p *param, stored *momentLayout) conversion {
-	c := conversion{param: p, operands: slices.Concat(stored.tensors, p.moments.tensors), results: p.moments.all()}
+	c := conversion{results: p.moments.all(), leastBudget: o.smallestTile(p, slices.Concat(stored.tensors, p.moments.tensors))}
 	c.fill = func(w *worker, t swap.Tile) {
 		src, dst := stored.tile(t.Read, t), p.moments.tile(t.Write, t)
 		// No step has the number 0, so this noise is independent of theirs.
@@ -54,7 +62,7 @@ func (o *Optimizer) convert(ctx context.Context, conversions []conversion) error
 	var least int64
 	groups := make([]swap.Group, len(conversions))
 	for i, c := range conversions {
-		groups[i], least = c.group, max(least, o.smallestTile(c.param, c.operands))
+		groups[i], least = c.group, max(least, c.leastBudget)
 		for _, info := range c.results {
 			info.Name += temporarySuffix
 			temporaries = append(temporaries, info)

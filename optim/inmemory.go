@@ -15,7 +15,8 @@ import (
 // the caller's.
 //
 // Update sees one parameter, so it does not clip, unscale or look for a NaN, and
-// takes no settings from Groups.
+// takes no settings from Groups. On AMD processors it is several times slower if the
+// slices lie a large power of two apart, as they then compete for lines of the cache.
 func (c Config) Update(step int64, weights, grad []float32, moments ...[]float32) error {
 	if err := c.update(step, weights, grad, moments); err != nil {
 		return fmt.Errorf("optim: update: %w", err)

@@ -101,7 +101,7 @@ type arguments struct {
 // parameter, and else for those that the tensors name. Unless it fails, the
 // caller must release the leases.
 func (o *Optimizer) argumentsOf(grads, out []swap.Tensor, all bool) (_ *arguments, err error) {
-	a, byParam := new(arguments), make(map[*param]*job, len(grads))
+	a, byParam := new(arguments), make(map[*param]*job)
 	defer func() {
 		if err != nil {
 			a.leases.Release()
@@ -114,8 +114,12 @@ func (o *Optimizer) argumentsOf(grads, out []swap.Tensor, all bool) (_ *argument
 		}
 		return byParam[p]
 	}
-	for i := 0; all && i < len(o.params); i++ {
-		jobOf(o.params[i])
+	if all {
+		jobs := make([]job, len(o.params))
+		for i, p := range o.params {
+			jobs[i].param, a.jobs = p, append(a.jobs, &jobs[i])
+		}
+		jobOf = func(p *param) *job { return &jobs[p.index] }
 	}
 	add := func(list string, tensors []swap.Tensor, field func(*job) *operand) error {
 		for i := range tensors {
@@ -155,23 +159,23 @@ func checkApart(jobs []*job) error {
 	type span struct {
 		start, end uintptr
 		written    bool
-		name       string
+		job        *job
 	}
 	spans := make([]span, 0, 2*len(jobs))
 	for _, j := range jobs {
 		grad, out := pinned.Addr(j.grad.data), pinned.Addr(j.out.data)
 		if len(j.out.data) > 0 {
-			spans = append(spans, span{out, out + uintptr(len(j.out.data)), true, j.Name})
+			spans = append(spans, span{out, out + uintptr(len(j.out.data)), true, j})
 		}
 		if len(j.grad.data) > 0 && (grad != out || len(j.grad.data) != len(j.out.data)) {
-			spans = append(spans, span{grad, grad + uintptr(len(j.grad.data)), false, j.Name})
+			spans = append(spans, span{grad, grad + uintptr(len(j.grad.data)), false, j})
 		}
 	}
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	var furthest span // of those so far; gradients may overlap each other
 	for _, s := range spans {
 		if s.start < furthest.end && (s.written || furthest.written) {
-			return fmt.Errorf("the memory of %.200q overlaps that of %.200q, and one of them is in out: %w", s.name, furthest.name, fs.ErrInvalid)
+			return fmt.Errorf("the memory of %.200q overlaps that of %.200q, and one of them is in out: %w", s.job.Name, furthest.job.Name, fs.ErrInvalid)
 		}
 		if s.end > furthest.end {
 			furthest = s

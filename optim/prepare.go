@@ -134,7 +134,7 @@ func (o *Optimizer) inspect(p *param, todo *preparation) (resumed bool, _ error)
 	case found && !p.hasMaster():
 		todo.obsolete = append(todo.obsolete, master.Name)
 	case !found && p.hasMaster():
-		todo.conversions = append(todo.conversions, masterConversion(p))
+		todo.conversions = append(todo.conversions, o.masterConversion(p))
 	}
 
 	stored, err := o.storedLayout(p)

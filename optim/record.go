@@ -96,7 +96,7 @@ func (o *Optimizer) readRecord(ctx context.Context, r *record) error {
 		return fmt.Errorf("%w: %s is %s %v, which is no record", ErrState, name, info.DType, info.Shape)
 	}
 	r.text = make([]byte, info.Size())
-	if _, err := o.store.Get(ctx, name, r.text); err != nil {
+	if err := o.read(ctx, info, r.text); err != nil {
 		return err
 	}
 	// The version comes first, since a later one may have fields of other types.
@@ -115,8 +115,21 @@ func (o *Optimizer) readRecord(ctx context.Context, r *record) error {
 // recordIsCurrent reports whether the store still has the optimizer's record.
 func (o *Optimizer) recordIsCurrent(ctx context.Context) bool {
 	text := make([]byte, len(o.record.text))
-	info, err := o.store.Get(ctx, o.record.info().Name, text)
-	return err == nil && info.Size() == int64(len(text)) && bytes.Equal(text, o.record.text)
+	found, _ := o.has(o.record.info())
+	return found && o.read(ctx, o.record.info(), text) == nil && bytes.Equal(text, o.record.text)
+}
+
+// read copies a tensor to dst. Get would pin memory outside the budget.
+func (o *Optimizer) read(ctx context.Context, info swap.Info, dst []byte) error {
+	pool, err := o.newPool(chunkSize, false)
+	if err != nil {
+		return err
+	}
+	defer pool.close()
+	return pool.sweep(ctx, o.store, []swap.Group{{Read: []string{info.Name}}}, func(_ *worker, t swap.Tile) error {
+		copy(dst[t.Offset*int64(info.DType.Bits()/8):], t.Read[0])
+		return nil
+	})
 }
 
 func (o *Optimizer) readCounters(ctx context.Context, r *record) (counters, error) {
@@ -133,7 +146,7 @@ func (o *Optimizer) readCounters(ctx context.Context, r *record) (counters, erro
 	case !found:
 		return nil, fmt.Errorf("%w: %s is missing", ErrState, info.Name)
 	}
-	if _, err := o.store.Get(ctx, info.Name, pinmem.Bytes(c)); err != nil {
+	if err := o.read(ctx, info, pinmem.Bytes(c)); err != nil {
 		return nil, err
 	}
 	if slices.Min(c) < 0 || !validScale(c[scaleCounter]) {
@@ -149,5 +162,5 @@ func (o *Optimizer) writeRecord(ctx context.Context, r *record, c counters) (err
 	if len(r.text) > maxRecordSize {
 		return fmt.Errorf("the names of the parameters take more than %d MiB", maxRecordSize>>20)
 	}
-	return o.store.Put(ctx, swap.Tensor{Info: r.info(), Data: r.text}, swap.Tensor{Info: r.countersInfo(), Data: pinmem.Bytes(c)})
+	return o.convert(ctx, []conversion{fromMemory(r.info(), r.text), fromMemory(r.countersInfo(), pinmem.Bytes(c))})
 }

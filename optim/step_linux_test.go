@@ -352,7 +352,7 @@ func TestSmallParametersShareRequests(t *testing.T) {
 }
 
 func TestPinnedMemoryStaysInBudget(t *testing.T) {
-	const budget, ofTheStore = 24 << 20, 6 << 20 // for the store's own small copies
+	const budget = 24 << 20
 	m := newModel(t, info("w", swap.BF16, 1<<22))
 	grads, out := m.tensors(1, swap.BF16), m.tensors(9, swap.BF16)
 	m.open(swap.Options{})
@@ -367,7 +367,7 @@ func TestPinnedMemoryStaysInBudget(t *testing.T) {
 	o := m.optimizer(optim.Config{LR: 0.1, Budget: budget, Workers: 3})
 	m.step(o, grads, nil)
 	m.step(o, onDevices(grads, measure), onDevices(out, measure))
-	if peak < budget/2 || peak > budget+ofTheStore {
+	if peak < budget/2 || peak > budget {
 		t.Errorf("%d bytes were pinned, and the budget is %d", peak, budget)
 	}
 }
