@@ -86,10 +86,20 @@ func (p *pool) close() {
 
 // sweep is Store.Sweep with a worker for each call of visit.
 func (p *pool) sweep(ctx context.Context, store *swap.Store, groups []swap.Group, visit func(*worker, swap.Tile) error) error {
+	return p.sweepWhen(ctx, store, groups, nil, visit)
+}
+
+// sweepWhen also calls ready, unless that is nil, before each tile takes its worker.
+func (p *pool) sweepWhen(ctx context.Context, store *swap.Store, groups []swap.Group, ready func() error, visit func(*worker, swap.Tile) error) error {
 	if len(groups) == 0 {
 		return nil
 	}
 	return store.Sweep(ctx, groups, p.options, func(t swap.Tile) error {
+		if ready != nil {
+			if err := ready(); err != nil {
+				return err
+			}
+		}
 		w := <-p.idle
 		defer func() { p.idle <- w }()
 		return visit(w, t)

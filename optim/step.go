@@ -3,7 +3,9 @@ package optim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"sync"
 
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -42,13 +44,27 @@ func (o *Optimizer) Step(ctx context.Context, grads, out []swap.Tensor) (result 
 			return err
 		}
 		defer args.leases.Release()
-		result, err = o.step(ctx, args)
+		result, err = o.takeStep(ctx, args)
 		return err
 	})
 	return result, err
 }
 
-func (o *Optimizer) step(ctx context.Context, args *arguments) (_ Result, err error) {
+// A step is the work of one call of Step.
+type step struct {
+	*Optimizer
+	pool       *pool
+	jobs       []*job
+	rateFactor float64
+
+	before, after counters
+	result        Result
+	overflow      error // if the loss scale can fall no further
+}
+
+var errSkipped = errors.New("the step is skipped")
+
+func (o *Optimizer) takeStep(ctx context.Context, args *arguments) (_ Result, err error) {
 	var sums []string
 	var least int64
 	for _, j := range args.jobs {
@@ -59,63 +75,88 @@ func (o *Optimizer) step(ctx context.Context, args *arguments) (_ Result, err er
 		}
 		least = max(least, o.leastBudget(j.param, j.hasSum))
 	}
-	pool, err := o.newPool(least, args.staged)
-	if err != nil {
+	s := &step{Optimizer: o, jobs: args.jobs}
+	if s.pool, err = o.newPool(least, args.staged); err != nil {
 		return Result{}, err
 	}
-	defer pool.close()
-	before, err := o.load(ctx)
-	if err != nil {
+	defer s.pool.close()
+	if s.before, err = o.load(ctx); err != nil {
 		return Result{}, err
 	}
-	factor, err := o.config.rateFactor(before[stepCounter] + 1)
-	if err != nil {
+	if s.rateFactor, err = o.config.rateFactor(s.before[stepCounter] + 1); err != nil {
 		return Result{}, err
-	}
-	scaling, c := &o.config.LossScale, slices.Clone(before)
-	norm, err := o.norm(ctx, pool, args.jobs, scaling.current(before))
-	if err != nil {
-		return Result{}, err
-	}
-	skipped := !isFinite(norm)
-	overflowErr := scaling.advance(c, skipped)
-	if !skipped {
-		c[stepCounter]++
 	}
 
-	updates := make([]update, 0, len(args.jobs))
-	gradScale := o.config.gradScale(norm, scaling.current(before))
-	for _, j := range args.jobs {
-		u := update{job: j, steps: j.hasGradient() && !skipped}
-		if u.steps {
-			c[j.counter]++
-			if err := u.setRule(&o.config, c[j.counter], factor, gradScale); err != nil {
-				return Result{}, j.failed(err)
-			}
-		}
-		if u.steps || j.out.present() {
-			updates = append(updates, u)
-		}
+	// The first tile waits for the norm, so that the disk reads ahead meanwhile. But
+	// the norm comes first if it needs a sweep of its own, or calls the caller's hook.
+	updates := s.updates(true)
+	decide := sync.OnceValue(func() error { return s.decide(ctx, updates) })
+	if len(sums) > 0 || o.config.SumOverRanks != nil {
+		err = decide()
 	}
-	if err := o.sweep(ctx, pool, updates, c, !slices.Equal(c, before)); err != nil {
+	if err == nil {
+		err = s.sweep(ctx, updates, true, decide)
+	}
+	if errors.Is(err, errSkipped) {
+		err = s.sweep(ctx, s.updates(false), !slices.Equal(s.after, s.before), nil)
+	}
+	if err != nil {
 		return Result{}, err
 	}
-	return Result{c[stepCounter], norm, skipped, scaling.current(c)}, cmp.Or(o.deleteAll(sums), overflowErr)
+	return s.result, cmp.Or(o.deleteAll(sums), s.overflow)
 }
 
-// sweep carries out the updates. The counters change in the same sweep, so that
-// no failure can leave new weights with old step counts.
-func (o *Optimizer) sweep(ctx context.Context, pool *pool, updates []update, c counters, countersChanged bool) error {
+// updates returns the parts of the sweep of a step that is taken, or else skipped.
+func (s *step) updates(taken bool) []update {
+	updates := make([]update, 0, len(s.jobs))
+	for _, j := range s.jobs {
+		if steps := taken && j.hasGradient(); steps || j.out.present() {
+			updates = append(updates, update{job: j, steps: steps})
+		}
+	}
+	return updates
+}
+
+// decide works out all that depends on the norm: the result, the new counters and
+// the rules of the updates. It returns errSkipped if they must not be applied.
+func (s *step) decide(ctx context.Context, updates []update) error {
+	scaling := &s.config.LossScale
+	norm, err := s.norm(ctx, s.pool, s.jobs, scaling.current(s.before))
+	if err != nil {
+		return err
+	}
+	c, skipped := slices.Clone(s.before), !isFinite(norm)
+	if s.overflow = scaling.advance(c, skipped); !skipped {
+		c[stepCounter]++
+	}
+	if s.after, s.result = c, (Result{c[stepCounter], norm, skipped, scaling.current(c)}); skipped {
+		return errSkipped
+	}
+	gradScale := s.config.gradScale(norm, scaling.current(s.before))
+	for i := range updates {
+		if u := &updates[i]; u.steps {
+			c[u.counter]++
+			if err := u.setRule(&s.config, c[u.counter], s.rateFactor, gradScale); err != nil {
+				return u.failed(err)
+			}
+		}
+	}
+	return nil
+}
+
+// sweep carries out the updates, once ready allows. The counters change in the same
+// sweep, so that no failure can leave new weights with old step counts.
+func (s *step) sweep(ctx context.Context, updates []update, withCounters bool, ready func() error) error {
 	groups := make([]swap.Group, len(updates), len(updates)+1)
 	for i := range updates {
 		groups[i] = updates[i].group()
 	}
-	if countersChanged {
-		groups = append(groups, swap.Group{Write: []string{o.record.countersInfo().Name}})
+	if withCounters {
+		groups = append(groups, swap.Group{Write: []string{s.record.countersInfo().Name}})
 	}
-	return pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
+	return s.pool.sweepWhen(ctx, s.store, groups, ready, func(w *worker, t swap.Tile) error {
 		if t.Group == len(updates) {
-			copy(pinmem.View[int64](t.Write[0]), c[t.Offset:])
+			copy(pinmem.View[int64](t.Write[0]), s.after[t.Offset:])
 			return nil
 		}
 		u := &updates[t.Group]

@@ -204,7 +204,10 @@ func TestStepWithNaNOrInfinityChangesNothing(t *testing.T) {
 	m := newModel(t, info("a", swap.BF16, 100), info("b", swap.F32, 40_001))
 	o := m.optimizer(configFor(optim.AdamW, optim.Bits8))
 	m.train(o, 1, 1)
+	m.commit()
 	want := m.contents()
+	m.step(o, []swap.Tensor{tensorOf(m.params[0], swap.F32, filled(100, nan))}, nil)
+	m.wantNoChange("after a skipped step")
 	for _, bad := range []float32{nan, inf, -inf} {
 		for _, dtype := range dtypes {
 			for _, at := range []int{0, 20_000, 40_000} {

@@ -20,6 +20,7 @@ type sweep struct {
 	update func(Tile) error
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	cores  int
 
 	tiles   tileQueue
 	running sync.WaitGroup
@@ -32,7 +33,7 @@ type sweep struct {
 
 // runSweep carries out plan, and ends it.
 func runSweep(ctx context.Context, plan *sweepPlan, update func(Tile) error) (err error) {
-	w := &sweep{plan: plan, ring: newLoadRing(plan), update: update, written: make([]bool, len(plan.groups))}
+	w := &sweep{plan: plan, ring: newLoadRing(plan), update: update, cores: runtime.GOMAXPROCS(0), written: make([]bool, len(plan.groups))}
 	w.tiles.loads, w.tiles.fail = make(chan *load, plan.memory.buffers), w.fail
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	complete := false
@@ -145,13 +146,15 @@ func (w *sweep) work() {
 func (w *sweep) process(t tile, lists *[][]byte) {
 	err := errUnwound
 	defer func() {
-		if w.fail(err); t.load.left.Add(t.begin-t.end) == 0 {
+		w.fail(err)
+		last := t.load.left.Add(t.begin-t.end) == 0
+		if last {
 			w.running.Go(func() { w.writeBack(t.load) })
-			// With a worker on each core, the write would wait for a time slice. With fewer, it
-			// has a core, and a worker that yields would wait behind the checksums.
-			if w.plan.opts.Workers >= runtime.GOMAXPROCS(0) {
-				runtime.Gosched()
-			}
+		}
+		// With a worker on each core, the reads and writes would wait for a time slice. With
+		// fewer, they have a core, and a worker that yields would wait behind the checksums.
+		if (last || t.end-t.begin >= t.part.group.step) && w.plan.opts.Workers >= w.cores {
+			runtime.Gosched()
 		}
 	}()
 	err = w.updateTile(t, lists)
