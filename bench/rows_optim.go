@@ -18,6 +18,7 @@ var optimRows = []row{
 	{"optim-small-8bit", "the same with 8-bit moments", smallParamsRow(moments8Bit)},
 	{"optim-memory", "peak resident memory beside the caller's tensors, at 64 Mi parameters", stepMemoryRow(1)},
 	{"optim-memory-4x", "the same at 256 Mi parameters", stepMemoryRow(4)},
+	{"optim-memory-small", "the same for 10,000 parameters of 4,096 elements with 8-bit moments, after a commit", smallMemoryRow},
 }
 
 // In these rows a sample's ops are the elements that were updated.
@@ -30,7 +31,7 @@ var (
 const largeTensors = 8
 
 // optimStore opens the one store that the sides of a row share, so that they have
-// the same file, engine and pinned memory. It needs room for so many bytes.
+// the same file and engine. It needs room for so many bytes.
 func (r *rig) optimStore(bytes int64) (*swap.Store, error) {
 	r.optimKernel = optim.Kernel()
 	if err := r.dir.require(1, bytes); err != nil {
@@ -68,7 +69,21 @@ func (r *rig) besideBaseline(mode stateMode) (ours, baseline *trainer, err error
 func (r *rig) stepSides(ours, peer *trainer, peerName string, checks ...check) []side {
 	b := ours.steps()
 	b.verify = func() error { return errors.Join(ours.verify(), peer.verify()) }
-	return []side{r.timed("optim", b), r.timed(peerName, peer.steps()).want(checks...)}
+	return []side{r.warmed("optim", b), r.warmed(peerName, peer.steps()).want(checks...)}
+}
+
+// warmed starts each sample with a step that is not timed. A store pins its memory anew
+// when a sweep has another budget than the last, which a training loop does not pay for.
+func (r *rig) warmed(name string, b batch) side {
+	s := r.timed(name, b)
+	timed := s.run
+	s.run = func() (sample, error) {
+		if err := b.do(); err != nil {
+			return sample{}, err
+		}
+		return timed()
+	}
+	return s
 }
 
 const baselineName = "Go loop in a sweep"
@@ -81,7 +96,7 @@ func f32StepRow(r *rig) ([]side, error) {
 	empty, groups := baseline.steps(), baseline.loopGroups()
 	empty.do = func() error { return baseline.store.Sweep(r.ctx, groups, swap.SweepOptions{}, noUpdate) }
 	return append(r.stepSides(ours, baseline, baselineName, paramSpeed.shown(), paramCPU.atMost(0.65)),
-		r.timed("empty sweep", empty).want(paramSpeed.atLeast(0.9), paramCPU.shown())), nil
+		r.warmed("empty sweep", empty).want(paramSpeed.atLeast(0.9), paramCPU.shown())), nil
 }
 
 func reducedStepRow(mode stateMode, target float64) func(*rig) ([]side, error) {
@@ -94,10 +109,14 @@ func reducedStepRow(mode stateMode, target float64) func(*rig) ([]side, error) {
 	}
 }
 
+func (r *rig) smallParams() (_ *model, count int) {
+	count = int(r.size * 10_000 / gib)
+	return newModel(count * 4096), count
+}
+
 func smallParamsRow(mode stateMode) func(*rig) ([]side, error) {
 	return func(r *rig) ([]side, error) {
-		count := int(r.size * 10_000 / gib)
-		m := newModel(count * 4096)
+		m, count := r.smallParams()
 		store, err := r.optimStore(2 * f32StateBytes * int64(m.elements))
 		if err != nil {
 			return nil, err
@@ -114,7 +133,6 @@ func smallParamsRow(mode stateMode) func(*rig) ([]side, error) {
 	}
 }
 
-// stepMemoryRow counts all of the process but the gradients and the new weights.
 func stepMemoryRow(times int64) func(*rig) ([]side, error) {
 	return func(r *rig) ([]side, error) {
 		elements := times * r.size / 16
@@ -122,18 +140,42 @@ func stepMemoryRow(times int64) func(*rig) ([]side, error) {
 		if err != nil {
 			return nil, err
 		}
-		m := newModel(int(elements))
-		t, err := newOptimTrainer(r.ctx, store, m, "large", largeTensors, f32State)
+		t, err := newOptimTrainer(r.ctx, store, newModel(int(elements)), "large", largeTensors, f32State)
 		if err != nil {
 			return nil, err
 		}
-		ours := side{name: "optim", verify: t.verify, run: func() (sample, error) {
-			s, err := peakResident(t.steps().do)
-			s.count -= float64(len(m.grads)+len(m.out)) / mib
-			return s, err
-		}}
-		return []side{ours.want(counted("resident", "MiB").atMost(stepBudget/mib + 64))}, nil
+		return residentSides(t, t.steps().do), nil
 	}
+}
+
+// smallMemoryRow commits, since the store then keeps an old and a new entry for each tensor.
+func smallMemoryRow(r *rig) ([]side, error) {
+	m, count := r.smallParams()
+	store, err := r.optimStore(2 * f32StateBytes * int64(m.elements))
+	if err != nil {
+		return nil, err
+	}
+	t, err := newOptimTrainer(r.ctx, store, m, "small", count, moments8Bit)
+	if err != nil {
+		return nil, err
+	}
+	return residentSides(t, func() (err error) {
+		// Several steps, so that the heap grows as far as the garbage collector lets it.
+		for i := 0; i < 4 && err == nil; i++ {
+			err = errors.Join(store.Commit(r.ctx), t.steps().do())
+		}
+		return err
+	}), nil
+}
+
+// residentSides counts all of the process during train, but for the gradients and the new weights.
+func residentSides(t *trainer, train func() error) []side {
+	ours := side{name: "optim", verify: t.verify, run: func() (sample, error) {
+		s, err := peakResident(train)
+		s.count -= float64(len(t.grads)+len(t.out)) / mib
+		return s, err
+	}}
+	return []side{ours.want(counted("resident", "MiB").atMost(stepBudget/mib + 64))}
 }
 
 // arithmeticRow has F32 gradients, as PyTorch needs for F32 weights. The four

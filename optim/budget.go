@@ -2,6 +2,7 @@ package optim
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -40,4 +41,29 @@ func (o *Optimizer) checkBudget(least int64) error {
 		return fmt.Errorf("%w: Config.Budget is %d bytes, and this needs at least %d", swap.ErrBudget, o.config.Budget, least)
 	}
 	return nil
+}
+
+// The heap grows with the model: the store and a step keep an entry for each tensor
+// and a checksum for each chunk, old and new, and the garbage collector doubles that.
+const (
+	heapPerTensor = 2560
+	heapPerChunk  = 16
+	// So much heap is allowed on top of the budget.
+	freeHeap = 24 << 20
+)
+
+// pinnableBudget takes the heap of a large model out of the budget, so that the sum
+// of both stays the same. It leaves a quarter, which keeps the disk busy.
+func (o *Optimizer) pinnableBudget() int64 {
+	var heap int64
+	for _, p := range o.params {
+		tensors := append(slices.Clone(p.moments.all()), p.Info, p.gradSum)
+		if p.hasMaster() {
+			tensors = append(tensors, p.weights)
+		}
+		for _, info := range tensors {
+			heap += heapPerTensor + info.Size()/chunkSize*heapPerChunk
+		}
+	}
+	return max(o.config.Budget-max(heap-freeHeap, 0), o.config.Budget/4)
 }

@@ -84,7 +84,8 @@ func parseName[T ~int](dst *T, kind string, names []string, text []byte) error {
 }
 
 // A Config holds the settings of an optimizer. New copies it. No store keeps
-// it, so a resumed run may change every setting but the Algorithm.
+// it, so a resumed run may change every setting but the Algorithm. Accumulated
+// gradients keep their scale, so change the LossScale only after a Step.
 type Config struct {
 	Algorithm Algorithm
 	LR        float64 // the learning rate; zero leaves the weights as they are
@@ -106,8 +107,9 @@ type Config struct {
 	Budget  int64 // of pinned memory, in bytes; zero is 256 MiB
 	Workers int   // zero is GOMAXPROCS
 
-	Nesterov bool    // for SGD with a Momentum
-	Groups   []Group // the parameters that have settings of their own
+	Nesterov   bool     // for SGD with a Momentum
+	Groups     []Group  // the parameters that have a rate or a decay of their own
+	F32Moments []string // the parameters, such as small ones, that keep F32 moments whatever Moments is
 
 	// Schedule, if set, returns the factor on every learning rate at a step.
 	// Steps count from 1, and those that were skipped do not count.
@@ -123,16 +125,16 @@ type Config struct {
 
 	// ImportedSteps, if positive, lets New take over moments that came from
 	// elsewhere, such as PyTorch, and says how many steps they have seen. Without
-	// it, New refuses moments that no optimizer of this package has made.
+	// it, New refuses moments that no optimizer of this package has made. It has no
+	// effect on the parameters of an optimizer that has taken a step.
 	ImportedSteps int64
 }
 
-// A Group gives some parameters settings of their own. It is plain data.
+// A Group gives some parameters a rate and a decay of their own. It is plain data.
 type Group struct {
 	Params      []string
 	LR          float64 // zero takes the Config's
 	WeightDecay float64 // zero is none, whatever the Config has
-	F32Moments  bool    // keeps F32 moments, whatever the Config has
 }
 
 // LossScale sets the factor by which the trainer multiplies its loss, so that F16

@@ -3,6 +3,7 @@ package optim
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/nvmeaio/nvmeaio/optim/internal/kernel"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -65,6 +66,9 @@ func (o *Optimizer) convert(ctx context.Context, conversions []conversion) error
 		groups[i], least = c.group, max(least, c.leastBudget)
 		for _, info := range c.results {
 			info.Name += temporarySuffix
+			if o.exists(info.Name) {
+				return errNameTaken(info.Name)
+			}
 			temporaries = append(temporaries, info)
 		}
 	}
@@ -73,18 +77,16 @@ func (o *Optimizer) convert(ctx context.Context, conversions []conversion) error
 		return err
 	}
 	defer pool.close()
-	err = o.withZeros(ctx, temporaries, func() error {
-		return pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
+	return o.withZeros(ctx, temporaries, func() error {
+		err := pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
 			conversions[t.Group].fill(w, t)
 			return nil
 		})
-	})
-	for _, c := range conversions {
-		for i := 0; i < len(c.results) && err == nil; i++ {
-			err = o.store.Rename(c.results[i].Name+temporarySuffix, c.results[i].Name)
+		for i := 0; i < len(temporaries) && err == nil; i++ {
+			err = o.store.Rename(temporaries[i].Name, strings.TrimSuffix(temporaries[i].Name, temporarySuffix))
 		}
-	}
-	return err
+		return err
+	})
 }
 
 // withZeros makes tensors of zeros for fill to sweep, and deletes them if it fails.
@@ -96,7 +98,7 @@ func (o *Optimizer) withZeros(ctx context.Context, infos []swap.Info, fill func(
 	}
 	err := fill()
 	for i := 0; err != nil && i < len(infos); i++ {
-		_ = o.store.Delete(infos[i].Name) // it fails only on a store that can commit nothing
+		_ = o.store.Delete(infos[i].Name) // it fails only if it is gone, or on a store that can commit nothing
 	}
 	return err
 }

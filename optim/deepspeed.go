@@ -70,7 +70,8 @@ func (opts DeepSpeedOptions) read(root *dsconfig.Section) (*DeepSpeedConfig, err
 	d := new(DeepSpeedConfig)
 	params := readOptimizer(root, &d.Config)
 	readScheduler(root, params, &d.Config)
-	if d.Config.ClipNorm = root.Float("gradient_clipping", 1, anAmount); !root.Mentions("gradient_clipping") {
+	d.Config.ClipNorm = root.Float("gradient_clipping", 1, anAmount)
+	if !root.Mentions("gradient_clipping") {
 		root.Warn("gradient_clipping", "is not set; using 1, as DeepSpeed 0.19.6 does. Older versions did not clip: write 0 for that")
 	}
 	d.DType = readPrecision(root, &d.Config)
@@ -154,6 +155,17 @@ func warnOfStrays(root *dsconfig.Section) {
 	for _, key := range root.Unread() {
 		if right := strayKeys[dsconfig.Plain(key)]; right != "" && right != key {
 			root.Warn(key, "is ignored; the key is %q", right)
+		}
+	}
+	zero := root.Peek("zero_optimization")
+	for _, key := range zero.Unread() {
+		if right := strayKeys[dsconfig.Plain(key)]; right != "" {
+			zero.Warn(key, "is ignored; the key is %q, at the top level", right)
+		}
+	}
+	for _, key := range []string{"amp", "torch_autocast"} {
+		if s := root.Peek(key); s.MayBeOn("enabled") {
+			s.Warn("enabled", "has no effect here; only fp16 and bf16 choose the dtype of the weights")
 		}
 	}
 }

@@ -48,10 +48,11 @@ func warnIfNotEmpty(s *dsconfig.Section) {
 }
 
 func readFP16(s *dsconfig.Section, scale *LossScale) {
-	if static := s.Float("loss_scale", 0, aScale); static == 0 {
+	scale.Initial = s.Float("loss_scale", 0, aScale)
+	if scale.Initial == 0 {
 		*scale = readDynamicScale(s)
-	} else if scale.Initial = static; static < leastScale {
-		s.Fail("loss_scale", "is %v; want 0 for a dynamic scale, or at least 2^-64", static)
+	} else if scale.Initial < leastScale {
+		s.Fail("loss_scale", "is %v; want 0 for a dynamic scale, or at least 2^-64", scale.Initial)
 	}
 	s.Ignore("initial_scale_power", "loss_scale_window", "min_loss_scale", "hysteresis", "consecutive_hysteresis")
 	s.Ignore("auto_cast") // of the model's inputs

@@ -52,7 +52,8 @@ func (w *warmupSchedule) readRates(s, optimizerParams *dsconfig.Section, c *Conf
 	if peak != c.LR && optimizerParams.Mentions("lr") {
 		optimizerParams.Warn("lr", "is %v, which has no effect; %s rises to its warmup_max_lr, %v", c.LR, w.typ, peak)
 	}
-	if c.LR = max(first, peak); c.LR > 0 {
+	c.LR = max(first, peak)
+	if c.LR > 0 {
 		w.first, w.peak = first/c.LR, peak/c.LR
 	}
 }
@@ -64,14 +65,16 @@ func (w *warmupSchedule) readSteps(s *dsconfig.Section) {
 		s.Warn("warmup_num_steps", "is %d; using 2, the least that DeepSpeed has", warmup)
 		warmup = 2
 	}
-	if w.warmup = float64(warmup); w.typ == warmupOnly {
+	w.warmup = float64(warmup)
+	if w.typ == warmupOnly {
 		return
 	}
 	if !s.Mentions("total_num_steps") && allResolved(s) {
 		s.Fail("total_num_steps", "is missing, and %s needs it", w.typ)
 	}
 	total := s.Int("total_num_steps", most, 0, most)
-	if w.total = float64(total); total < warmup {
+	w.total = float64(total)
+	if total < warmup {
 		s.Warn("total_num_steps", "is %d, which ends inside the warm-up of %d steps", total, warmup)
 	}
 }

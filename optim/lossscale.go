@@ -13,7 +13,7 @@ func (s *LossScale) current(c counters) float64 {
 	if !s.Dynamic || c[scaleCounter] == 0 {
 		return s.Initial
 	}
-	return math.Float64frombits(uint64(c[scaleCounter]))
+	return max(math.Float64frombits(uint64(c[scaleCounter])), s.Min) // a resume may have raised Min
 }
 
 // advance changes the counters as a step with or without an overflow does.
@@ -39,7 +39,8 @@ func (s *LossScale) advance(c counters, overflow bool) (err error) {
 	default:
 		scale = max(scale/2, s.Min)
 	}
-	if c[cleanCounter]++; overflow {
+	c[cleanCounter]++
+	if overflow {
 		c[cleanCounter] = 0
 	}
 	c[scaleCounter] = int64(math.Float64bits(scale))

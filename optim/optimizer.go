@@ -23,16 +23,20 @@ var (
 // An Optimizer updates parameters in a store. It comes from New, and needs no Close.
 //
 // It keeps no state of its own, so it follows the store through Rollback and
-// Revert. Commit between its calls, and not during one.
+// Revert. If those bring back state of another precision, the next Step converts
+// it as New does. Commit between its calls, and not during one.
 //
 // It is safe for concurrent use: its calls take turns, so the functions of its
-// Config must not call it. A call uses the caller's memory only until it returns.
+// Config must not call it. A store runs one updating sweep at a time, so optimizers
+// that share a store must be called in turn, New included, or get swap.ErrSweeping.
+// A call uses the caller's memory only until it returns.
 type Optimizer struct {
-	store  *swap.Store
-	config Config // with its defaults filled in
-	params []*param
-	byName map[string]*param
-	block  int64 // what a sweep pads each tensor of a tile to
+	store    *swap.Store
+	config   Config // with its defaults filled in
+	params   []*param
+	byName   map[string]*param
+	block    int64 // what a sweep pads each tensor of a tile to
+	pinnable int64 // the part of the budget that is left for pinned memory
 
 	turn   *semaphore.Weighted
 	record *record
@@ -62,8 +66,12 @@ func New(ctx context.Context, store *swap.Store, params []string, cfg Config) (*
 		if err := o.checkBudget(least); err != nil {
 			return err
 		}
-		_, err = o.prepare(ctx)
-		return err
+		o.pinnable = o.pinnableBudget()
+		todo, err := o.plan(ctx)
+		if err != nil {
+			return err
+		}
+		return o.carryOut(ctx, todo)
 	})
 	if err != nil {
 		return nil, err
@@ -99,10 +107,12 @@ type State struct {
 }
 
 // State reads the optimizer's progress from the store, as a resumed run needs it.
+// It changes nothing.
 func (o *Optimizer) State(ctx context.Context) (state State, _ error) {
 	err := o.call(ctx, "state", func() error {
-		c, err := o.load(ctx)
+		todo, err := o.plan(ctx)
 		if err == nil {
+			c := todo.record.counters
 			state = State{c[stepCounter], o.config.LossScale.current(c)}
 		}
 		return err

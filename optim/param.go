@@ -60,16 +60,28 @@ func (o *Optimizer) setParams(names []string) error {
 		}
 		o.params, o.byName[name] = append(o.params, p), p
 	}
+	// A record lists the names sorted, so that ranks agree whatever their order.
+	for i, name := range slices.Sorted(slices.Values(names)) {
+		o.byName[name].counter = firstParamCounter + i
+	}
 	groups, err := o.groupsOfParams()
 	if err != nil {
 		return err
 	}
+	precisions := slices.Repeat([]Precision{o.config.Moments}, len(names))
+	for _, name := range o.config.F32Moments {
+		p := o.byName[name]
+		if p == nil {
+			return fmt.Errorf("Config.F32Moments names %.200q, %w", name, errNotParam)
+		}
+		precisions[p.index] = F32
+	}
 	for _, p := range o.params {
-		if err := cmp.Or(p.configure(&o.config, groups[p.index]), o.checkStateNames(p)); err != nil {
+		if err := cmp.Or(p.configure(&o.config, groups[p.index], precisions[p.index]), o.checkStateNames(p)); err != nil {
 			return p.failed(err)
 		}
 	}
-	o.config.Groups = nil // they are the caller's memory
+	o.config.Groups, o.config.F32Moments = nil, nil // they are the caller's memory
 	return nil
 }
 
@@ -108,7 +120,7 @@ func (o *Optimizer) groupsOfParams() ([]*Group, error) {
 
 var errNotParam = fmt.Errorf("which is no parameter of the optimizer: %w", fs.ErrNotExist)
 
-func (p *param) configure(c *Config, g *Group) error {
+func (p *param) configure(c *Config, g *Group, precision Precision) error {
 	switch err := checkDType(p.DType); {
 	case err != nil:
 		return err
@@ -121,13 +133,12 @@ func (p *param) configure(c *Config, g *Group) error {
 	_, _ = hash.Write([]byte(p.Name)) // never fails
 	p.nameHash, p.elements = hash.Sum64(), p.Size()/int64(width(p.DType))
 
-	precision := c.Moments
-	if p.lr, p.weightDecay = c.LR, c.WeightDecay; g != nil {
-		if p.lr, p.weightDecay = cmp.Or(g.LR, c.LR), g.WeightDecay; g.F32Moments {
-			precision = F32
-		}
+	p.lr, p.weightDecay = c.LR, c.WeightDecay
+	if g != nil {
+		p.lr, p.weightDecay = cmp.Or(g.LR, c.LR), g.WeightDecay
 	}
-	if p.weights = p.Info; p.DType != swap.F32 && !c.NoMaster {
+	p.weights = p.Info
+	if p.DType != swap.F32 && !c.NoMaster {
 		p.weights = p.stateInfo(masterName, swap.F32)
 	}
 	p.moments, p.gradSum = p.layout(c, precision), p.stateInfo(gradSumName, swap.F32)
@@ -162,6 +173,11 @@ func (o *Optimizer) has(want swap.Info) (bool, error) {
 		return false, fmt.Errorf("%w: %.200q is a scratch tensor", ErrState, want.Name)
 	}
 	return true, nil
+}
+
+func (o *Optimizer) exists(name string) bool {
+	_, err := o.store.Stat(name)
+	return err == nil
 }
 
 // checkUnchanged returns an error unless p is in the store as New found it.

@@ -41,13 +41,14 @@ type pool struct {
 // newPool leaves at least sweepBytes of the budget to sweeps. The pool must be closed.
 func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) {
 	const segmentStaging = segmentLen * stagingPerElement
-	least, budget := sweepBytes, o.config.Budget
+	least := sweepBytes
 	if staged {
 		least += segmentStaging
 	}
 	if err := o.checkBudget(least); err != nil {
 		return nil, err
 	}
+	budget := max(o.pinnable, least)
 	// Staging keeps its share of the budget also when it is not needed, because
 	// the store holds on to a sweep's memory for the next call.
 	segments := min(budget/4, budget-sweepBytes, int64(o.config.Workers)*mostPieceLen*stagingPerElement) / segmentStaging

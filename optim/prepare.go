@@ -10,20 +10,69 @@ import (
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
-// load returns the counters. If a Rollback or Revert has changed the layout of the
-// state, it first does again what New did.
-func (o *Optimizer) load(ctx context.Context) (counters, error) {
-	current := o.recordIsCurrent(ctx)
+// A preparation is the changes that bring the stored state in line with the Config.
+// It is worked out in full before any of them is made.
+type preparation struct {
+	record *record // the optimizer's, as it is afterwards
+
+	conversions []conversion
+	records     []*record // to be written
+	zeros       []swap.Info
+	obsolete    []string
+}
+
+// plan changes nothing. Its result has work to do for New, and after a Rollback or
+// Revert that has changed the layout of the state.
+func (o *Optimizer) plan(ctx context.Context) (*preparation, error) {
+	current := o.record != nil && o.recordIsCurrent(ctx)
 	for _, p := range o.params {
 		if err := o.checkUnchanged(p); err != nil {
 			return nil, err
 		}
 		current = current && o.stateIsCurrent(p)
 	}
-	if !current {
-		return o.prepare(ctx)
+	if current {
+		return &preparation{record: o.record}, o.readCounters(ctx, o.record)
 	}
-	return o.readCounters(ctx, o.record)
+
+	g, err := o.regroup(ctx)
+	if err != nil {
+		return nil, err
+	}
+	todo := &preparation{record: g.own, obsolete: g.emptied}
+	hasMoments := make([]bool, len(o.params))
+	for i, p := range o.params {
+		if err := o.planCopies(p, g.listed[i], todo); err != nil {
+			return nil, err
+		}
+		if hasMoments[i], err = o.planMoments(p, todo); err != nil {
+			return nil, err
+		}
+	}
+	if err := o.settleCounts(g, hasMoments); err != nil {
+		return nil, err
+	}
+	todo.records = g.changed()
+	return todo, nil
+}
+
+// carryOut makes the changes, in an order in which a failure leaves nothing that a
+// later call could misread.
+func (o *Optimizer) carryOut(ctx context.Context, todo *preparation) error {
+	err := o.convert(ctx, todo.conversions)
+	if err == nil {
+		err = o.writeRecords(ctx, todo.records)
+	}
+	if err == nil && len(todo.zeros) > 0 {
+		err = o.store.PutZeros(ctx, todo.zeros...)
+	}
+	if err == nil {
+		err = o.deleteAll(todo.obsolete)
+	}
+	if err == nil {
+		o.record = todo.record
+	}
+	return err
 }
 
 // stateIsCurrent reports whether the store has p's state as p's settings want it.
@@ -40,117 +89,78 @@ func (o *Optimizer) stateIsCurrent(p *param) bool {
 	return err == nil && found == p.hasMaster()
 }
 
-// A preparation is the changes that bring the stored state in line with the Config.
-type preparation struct {
-	zeros       []swap.Info
-	conversions []conversion
-	obsolete    []string
-}
-
-// prepare creates, resumes or converts the state, and returns the counters. It
-// looks at everything before it changes anything.
-func (o *Optimizer) prepare(ctx context.Context) (counters, error) {
-	r, err := o.findRecord(ctx)
-	if err != nil {
-		return nil, err
+// settleCounts makes each step count that of the moments which the store has.
+func (o *Optimizer) settleCounts(g *regrouping, hasMoments []bool) error {
+	c, imported, needsMoments := g.own.counters, o.config.ImportedSteps, len(o.config.momentNames()) > 0
+	// Before the first step, any moments are imported, also those put after an earlier New.
+	importing := imported > 0 && c[stepCounter] == 0
+	if importing {
+		if needsMoments && !slices.Contains(hasMoments, true) {
+			return fmt.Errorf("%w: Config.ImportedSteps is set, but the store has no moments such as %.200q; put them before New",
+				ErrState, o.params[0].moments.tensors[0].Name)
+		}
+		c[stepCounter] = imported
 	}
-	stored, err := o.readCounters(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	places := o.enlist(r)
-	c := append(slices.Clone(stored), make(counters, firstParamCounter+len(r.Params)-len(stored))...)
-
-	var todo preparation
-	for _, p := range o.params {
-		place := places[p.Name]
-		resumed, err := o.inspect(p, &todo)
-		switch {
-		case err != nil:
-			return nil, err
-		case !resumed && len(p.moments.tensors) > 0:
-			c[place] = 0
-		case !resumed || place < len(stored):
-		case o.config.ImportedSteps == 0:
-			return nil, fmt.Errorf("%w: no optimizer has a record of %.200q; set Config.ImportedSteps to take it over, or delete it",
+	for i, p := range o.params {
+		switch unrecorded := hasMoments[i] && !g.listed[i]; {
+		case needsMoments && !hasMoments[i]:
+			c[p.counter] = 0
+		case unrecorded && imported == 0:
+			return fmt.Errorf("%w: no optimizer has a record of %.200q; set Config.ImportedSteps to take it over, or delete it",
 				ErrState, p.moments.tensors[0].Name)
-		default:
-			if c[place] = o.config.ImportedSteps; r.text == nil {
-				c[stepCounter] = o.config.ImportedSteps
-			}
+		case unrecorded || importing:
+			c[p.counter] = imported
 		}
 	}
-
-	// In this order, a failure leaves nothing that a later call could misread.
-	err = o.convert(ctx, todo.conversions)
-	if err == nil && (r.text == nil || !slices.Equal(c, stored)) {
-		err = o.writeRecord(ctx, r, c)
-	}
-	if err == nil && len(todo.zeros) > 0 {
-		err = o.store.PutZeros(ctx, todo.zeros...)
-	}
-	if err == nil {
-		err = o.deleteAll(todo.obsolete)
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, p := range o.params {
-		p.counter = places[p.Name]
-	}
-	o.record = r
-	return c, nil
+	return nil
 }
 
-// enlist adds the parameters that r lacks, and returns the places of all step counts.
-// It sorts the new names, so that ranks agree whatever their order.
-func (o *Optimizer) enlist(r *record) map[string]int {
-	listed, old := make(map[string]bool), len(r.Params)
-	for _, name := range r.Params {
-		listed[name] = true
-	}
-	for _, p := range o.params {
-		if !listed[p.Name] {
-			r.Params = append(r.Params, p.Name)
-		}
-	}
-	slices.Sort(r.Params[old:])
-	places := make(map[string]int, len(r.Params))
-	for i, name := range r.Params {
-		places[name] = firstParamCounter + i
-	}
-	return places
-}
-
-// inspect adds to todo what p needs, and reports whether it has moments already.
-func (o *Optimizer) inspect(p *param, todo *preparation) (resumed bool, _ error) {
-	if _, err := o.has(p.gradSum); err != nil {
-		return false, err
+// planCopies checks p's master copy and accumulated gradients, and adds to todo
+// what the master copy needs. listed says whether a stored record has p.
+func (o *Optimizer) planCopies(p *param, listed bool, todo *preparation) error {
+	if found, err := o.has(p.gradSum); err != nil {
+		return err
+	} else if found && !listed {
+		return errNameTaken(p.gradSum.Name)
 	}
 	master := p.stateInfo(masterName, swap.F32)
 	switch found, err := o.has(master); {
 	case err != nil:
-		return false, err
-	case found && !p.hasMaster():
-		todo.obsolete = append(todo.obsolete, master.Name)
+		return err
 	case !found && p.hasMaster():
 		todo.conversions = append(todo.conversions, o.masterConversion(p))
+	case found && !p.hasMaster():
+		if !listed {
+			return errNameTaken(master.Name)
+		}
+		todo.obsolete = append(todo.obsolete, master.Name)
 	}
+	return nil
+}
 
+// planMoments adds to todo what p's moments need, and reports whether the store has any.
+func (o *Optimizer) planMoments(p *param, todo *preparation) (found bool, _ error) {
 	stored, err := o.storedLayout(p)
-	switch {
-	case err != nil:
-		return false, err
-	case stored == nil:
+	if err != nil || stored != nil && stored.precision == p.moments.precision {
+		return stored != nil, err
+	}
+	if name := p.moments.scales.Name; name != "" && o.exists(name) {
+		return false, errNameTaken(name)
+	}
+	if stored == nil {
 		todo.zeros = append(todo.zeros, p.moments.all()...)
 		return false, nil
-	case stored.precision != p.moments.precision:
-		todo.conversions = append(todo.conversions, o.momentConversion(p, stored))
-		if stored.scales.Name != "" {
-			todo.obsolete = append(todo.obsolete, stored.scales.Name)
-		}
+	}
+	todo.conversions = append(todo.conversions, o.momentConversion(p, stored))
+	if stored.scales.Name != "" {
+		todo.obsolete = append(todo.obsolete, stored.scales.Name)
 	}
 	return true, nil
+}
+
+// errNameTaken refuses to replace, delete or misread a tensor that may be the caller's.
+func errNameTaken(name string) error {
+	return fmt.Errorf("%w: the name %.200q belongs to the optimizer, which has no record of that tensor; rename or delete it", ErrState, name)
 }
 
 // storedLayout returns how the store has p's moments, or nil if it has none.

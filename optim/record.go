@@ -22,8 +22,9 @@ type record struct {
 	Algorithm string   `json:"algorithm"`
 	Params    []string `json:"params"`
 
-	prefix string // optim.N
-	text   []byte // as it is stored, or nil if it is not
+	prefix   string // optim.N
+	text     []byte // as it is stored, or nil if it is not
+	counters counters
 }
 
 var recordName = regexp.MustCompile(`^(optim\.\d+)\.record$`)
@@ -52,10 +53,9 @@ func (r *record) countersInfo() swap.Info {
 	return swap.Info{Name: r.prefix + ".counters", DType: swap.I64, Shape: []int64{int64(firstParamCounter + len(r.Params))}}
 }
 
-// findRecord returns the record that lists any of the parameters, or else an empty
-// one under a free name. So optimizers with no parameter in common can share a store.
-func (o *Optimizer) findRecord(ctx context.Context) (*record, error) {
-	var found *record
+// findRecords returns the stored records that list any of the parameters, and a
+// prefix that no record has.
+func (o *Optimizer) findRecords(ctx context.Context) (found []*record, free string, err error) {
 	taken := make(map[string]bool)
 	for name := range o.store.Names() {
 		match := recordName.FindStringSubmatch(name)
@@ -64,26 +64,28 @@ func (o *Optimizer) findRecord(ctx context.Context) (*record, error) {
 		}
 		r := &record{prefix: match[1]}
 		if err := o.readRecord(ctx, r); err != nil {
-			return nil, err
+			return nil, "", err
 		}
 		taken[r.prefix] = true
-		switch {
-		case !slices.ContainsFunc(r.Params, func(name string) bool { return o.byName[name] != nil }):
-		case found != nil:
-			return nil, fmt.Errorf("%w: the parameters belong to two optimizers, %s and %s", ErrState, found.prefix, r.prefix)
-		case r.Algorithm != o.config.Algorithm.String():
-			return nil, fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the moments and the tensors %s.*",
+		if !slices.ContainsFunc(r.Params, func(name string) bool { return o.byName[name] != nil }) {
+			continue
+		}
+		if r.Algorithm != o.config.Algorithm.String() {
+			return nil, "", fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the moments and the tensors %s.*",
 				ErrState, r.Algorithm, o.config.Algorithm, r.prefix)
-		default:
-			found = r
 		}
-	}
-	for n := 0; found == nil; n++ {
-		if prefix := fmt.Sprint("optim.", n); !taken[prefix] {
-			found = &record{Version: stateVersion, Algorithm: o.config.Algorithm.String(), prefix: prefix}
+		if err := o.readCounters(ctx, r); err != nil {
+			return nil, "", err
 		}
+		found = append(found, r)
 	}
-	return found, nil
+	for n := 0; free == "" || taken[free]; n++ {
+		free = fmt.Sprint("optim.", n)
+	}
+	if o.exists(free + ".counters") {
+		return nil, "", fmt.Errorf("%w: there is %s.counters without %[2]s.record", ErrState, free)
+	}
+	return found, free, nil
 }
 
 func (o *Optimizer) readRecord(ctx context.Context, r *record) error {
@@ -132,35 +134,33 @@ func (o *Optimizer) read(ctx context.Context, info swap.Info, dst []byte) error 
 	})
 }
 
-func (o *Optimizer) readCounters(ctx context.Context, r *record) (counters, error) {
+func (o *Optimizer) readCounters(ctx context.Context, r *record) error {
 	info := r.countersInfo()
-	c := make(counters, info.Shape[0])
-	found, err := o.has(info)
-	switch {
-	case r.text == nil && (found || err != nil):
-		return nil, fmt.Errorf("%w: there is %s without %s", ErrState, info.Name, r.info().Name)
-	case r.text == nil:
-		return c, nil
-	case err != nil:
-		return nil, err
-	case !found:
-		return nil, fmt.Errorf("%w: %s is missing", ErrState, info.Name)
+	if found, err := o.has(info); err != nil {
+		return err
+	} else if !found {
+		return fmt.Errorf("%w: %s is missing", ErrState, info.Name)
 	}
-	if err := o.read(ctx, info, pinmem.Bytes(c)); err != nil {
-		return nil, err
-	}
-	if slices.Min(c) < 0 || !validScale(c[scaleCounter]) {
-		return nil, fmt.Errorf("%w: %s has a negative count or an invalid loss scale", ErrState, info.Name)
-	}
-	return c, nil
-}
-
-func (o *Optimizer) writeRecord(ctx context.Context, r *record, c counters) (err error) {
-	if r.text, err = json.Marshal(r); err != nil {
+	r.counters = make(counters, info.Shape[0])
+	if err := o.read(ctx, info, pinmem.Bytes(r.counters)); err != nil {
 		return err
 	}
-	if len(r.text) > maxRecordSize {
-		return fmt.Errorf("the names of the parameters take more than %d MiB", maxRecordSize>>20)
+	if slices.Min(r.counters) < 0 || !validScale(r.counters[scaleCounter]) {
+		return fmt.Errorf("%w: %s has a negative count or an invalid loss scale", ErrState, info.Name)
 	}
-	return o.convert(ctx, []conversion{fromMemory(r.info(), r.text), fromMemory(r.countersInfo(), pinmem.Bytes(c))})
+	return nil
+}
+
+func (o *Optimizer) writeRecords(ctx context.Context, records []*record) (err error) {
+	var tensors []conversion
+	for _, r := range records {
+		if r.text, err = json.Marshal(r); err != nil {
+			return err
+		}
+		if len(r.text) > maxRecordSize {
+			return fmt.Errorf("the names of the parameters take more than %d MiB", maxRecordSize>>20)
+		}
+		tensors = append(tensors, fromMemory(r.info(), r.text), fromMemory(r.countersInfo(), pinmem.Bytes(r.counters)))
+	}
+	return o.convert(ctx, tensors)
 }

@@ -201,6 +201,32 @@ func TestImportedMoments(t *testing.T) {
 	m.wantContents("after the import", straight.contents())
 }
 
+// PyTorch's order is to make the optimizer first, and then to load its state.
+func TestMomentsImportedAfterNew(t *testing.T) {
+	c := configFor(optim.AdamW, optim.F32)
+	straight, m := newModel(t, mixedParams...), newModel(t, mixedParams...)
+	o := straight.optimizer(c)
+	straight.train(o, 1, 3)
+
+	imported := c
+	imported.ImportedSteps = 3
+	_, err := optim.New(t.Context(), m.store, m.names(), imported)
+	wantError(t, err, optim.ErrState, `no moments such as "a/exp_avg"`)
+	m.wantNoChange("without moments to import")
+
+	m.optimizer(c)
+	for _, name := range []string{"a", "a/master", "a/exp_avg", "a/exp_avg_sq", "b", "b/exp_avg", "b/exp_avg_sq"} {
+		must(t, m.store.Put(t.Context(), straight.get(name)))
+	}
+	m.train(m.optimizer(imported), 4, 4)
+	straight.train(o, 4, 4)
+	m.wantContents("after the import", straight.contents())
+
+	// Plain SGD has no moments, but its schedule goes on.
+	m = newModel(t, mixedParams...)
+	m.train(m.optimizer(optim.Config{Algorithm: optim.SGD, ImportedSteps: 3}), 4, 4)
+}
+
 func TestParametersComeAndGo(t *testing.T) {
 	c := configFor(optim.AdamW, optim.F32)
 	m, late := newModel(t, mixedParams...), newModel(t, mixedParams[0])
@@ -217,8 +243,75 @@ func TestParametersComeAndGo(t *testing.T) {
 	m.params = mixedParams[:1]
 	must(t, errors.Join(m.store.Delete("a/exp_avg"), m.store.Delete("a/exp_avg_sq")))
 	m.train(m.optimizer(c), 4, 4)
-	if got := pinmem.View[int64](m.get("optim.0.counters").Data); !slices.Equal(got, []int64{4, 0, 0, 0, 3, 1}) {
+	if got := pinmem.View[int64](m.get("optim.1.counters").Data); !slices.Equal(got, []int64{4, 0, 0, 0, 1}) {
 		t.Errorf("the counters are %v", got)
+	}
+
+	// A parameter that comes back has kept its own count, and the steps go on.
+	m.params = mixedParams
+	m.train(m.optimizer(c), 5, 5)
+	if got := pinmem.View[int64](m.get("optim.0.counters").Data); !slices.Equal(got, []int64{5, 0, 0, 0, 2, 4}) {
+		t.Errorf("after the return, the counters are %v", got)
+	}
+	if _, err := m.store.Stat("optim.1.record"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a record without parameters stays: %v", err)
+	}
+}
+
+func TestOptimizersFromOneRecordCountApart(t *testing.T) {
+	c := optim.Config{LR: 0.1, LossScale: optim.LossScale{Dynamic: true, Initial: 8, Hysteresis: 1}}
+	a := newModel(t, mixedParams...)
+	a.train(a.optimizer(c), 1, 1)
+	b := *a
+	a.params, b.params = mixedParams[:1], mixedParams[1:]
+	first, second := a.optimizer(c), b.optimizer(c)
+	for step := 2; step <= 3; step++ {
+		a.train(first, step, step)
+		b.train(second, step, step)
+	}
+	if result := a.step(first, []swap.Tensor{tensorOf(a.params[0], swap.F32, filled(1536, inf))}, nil); result.LossScale != 4 {
+		t.Errorf("an overflow gave %+v", result)
+	}
+	if state, err := second.State(t.Context()); err != nil || state != (optim.State{Step: 3, LossScale: 8}) {
+		t.Errorf("the other optimizer's state is %+v, %v", state, err)
+	}
+}
+
+func TestNewLeavesTensorsThatItDidNotMake(t *testing.T) {
+	for _, foreign := range []swap.Info{
+		info("b/scales", swap.F32, 777), info("b/scales", swap.U32, 1, 4, 2), info("b/master", swap.F32, 777),
+		info("b/grad_sum", swap.F32, 777), info("a/master.new", swap.F32, 4), info("optim.0.counters", swap.F32, 4),
+	} {
+		m := newModel(t, mixedParams...)
+		must(t, m.store.PutZeros(t.Context(), foreign))
+		m.commit()
+		_, err := optim.New(t.Context(), m.store, m.names(), configFor(optim.AdamW, optim.Bits8))
+		wantError(t, err, optim.ErrState, foreign.Name)
+		m.wantNoChange(foreign.Name)
+	}
+}
+
+func TestOnlyAValidStepConverts(t *testing.T) {
+	m := newModel(t, mixedParams...)
+	m.train(m.optimizer(optim.Config{LR: 0.1}), 1, 2)
+	m.commit()
+	o := m.optimizer(optim.Config{LR: 0.1, Moments: optim.Bits8, NoMaster: true, Schedule: func(int64) float64 { return math.NaN() }})
+	must(t, m.store.Rollback())
+	if state, err := o.State(t.Context()); err != nil || state.Step != 2 {
+		t.Errorf("the state is %+v, %v", state, err)
+	}
+	m.wantNoChange("after State")
+	_, err := o.Step(t.Context(), m.tensors(3, swap.BF16), nil)
+	wantError(t, err, nil, "Schedule")
+	m.wantNoChange("after a refused step")
+}
+
+func TestResumeRaisesTheLossScaleToItsMin(t *testing.T) {
+	m := newModel(t, mixedParams...)
+	m.train(m.optimizer(optim.Config{LossScale: optim.LossScale{Dynamic: true, Initial: 2}}), 1, 1)
+	state, err := m.optimizer(optim.Config{LossScale: optim.LossScale{Dynamic: true, Min: 1024}}).State(t.Context())
+	if err != nil || state.LossScale != 1024 {
+		t.Errorf("the state is %+v, %v", state, err)
 	}
 }
 
@@ -232,5 +325,5 @@ func TestTwoOptimizersShareAStore(t *testing.T) {
 		second.train(lion, round+1, round+1)
 	}
 	_, err := optim.New(t.Context(), first.store, []string{"a", "b"}, optim.Config{})
-	wantError(t, err, optim.ErrState, "two optimizers")
+	wantError(t, err, optim.ErrState, `"Lion", not AdamW`)
 }

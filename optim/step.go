@@ -80,10 +80,15 @@ func (o *Optimizer) takeStep(ctx context.Context, args *arguments) (_ Result, er
 		return Result{}, err
 	}
 	defer s.pool.close()
-	if s.before, err = o.load(ctx); err != nil {
+	todo, err := o.plan(ctx)
+	if err != nil {
 		return Result{}, err
 	}
+	s.before = todo.record.counters
 	if s.rateFactor, err = o.config.rateFactor(s.before[stepCounter] + 1); err != nil {
+		return Result{}, err
+	}
+	if err := o.carryOut(ctx, todo); err != nil {
 		return Result{}, err
 	}
 
@@ -126,10 +131,12 @@ func (s *step) decide(ctx context.Context, updates []update) error {
 		return err
 	}
 	c, skipped := slices.Clone(s.before), !isFinite(norm)
-	if s.overflow = scaling.advance(c, skipped); !skipped {
+	s.overflow = scaling.advance(c, skipped)
+	if !skipped {
 		c[stepCounter]++
 	}
-	if s.after, s.result = c, (Result{c[stepCounter], norm, skipped, scaling.current(c)}); skipped {
+	s.after, s.result = c, Result{c[stepCounter], norm, skipped, scaling.current(c)}
+	if skipped {
 		return errSkipped
 	}
 	gradScale := s.config.gradScale(norm, scaling.current(s.before))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 	"sync"
@@ -127,12 +128,14 @@ func TestGroupsAndSchedule(t *testing.T) {
 	}
 }
 
-func TestGroupKeepsF32Moments(t *testing.T) {
+func TestSomeParametersKeepF32Moments(t *testing.T) {
 	m := newModel(t, info("big", swap.F32, 512), info("norm", swap.F32, 8))
-	m.train(m.optimizer(optim.Config{LR: 0.1, Moments: optim.Bits8, Groups: []optim.Group{{Params: []string{"norm"}, F32Moments: true}}}), 1, 1)
+	m.train(m.optimizer(optim.Config{LR: 0.1, Moments: optim.Bits8, F32Moments: []string{"norm"}}), 1, 1)
 	if big, norm := m.get("big/exp_avg").DType, m.get("norm/exp_avg").DType; big != swap.U8 || norm != swap.F32 {
 		t.Errorf("the moments are %s and %s", big, norm)
 	}
+	_, err := optim.New(t.Context(), m.store, m.names(), optim.Config{F32Moments: []string{"nrom"}})
+	wantError(t, err, fs.ErrNotExist, `F32Moments names "nrom"`)
 }
 
 func TestAccumulateAddsInF32(t *testing.T) {

@@ -73,7 +73,8 @@ func (u *update) stepPiece(w *worker, t swap.Tile, start, end int, grad, out flo
 	var narrow floats // the parameter itself, where it has a master copy
 	source := weights
 	if u.hasMaster() {
-		if narrow = (floats{u.DType, t.Write[0]}).slice(start, end); out.dtype == narrow.dtype {
+		narrow = floats{u.DType, t.Write[0]}.slice(start, end)
+		if out.dtype == narrow.dtype {
 			source = narrow
 		}
 	}

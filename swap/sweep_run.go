@@ -147,13 +147,15 @@ func (w *sweep) process(t tile, lists *[][]byte) {
 	err := errUnwound
 	defer func() {
 		w.fail(err)
+		long := t.end-t.begin >= t.part.group.step
+		// From here on, the load and its parts may be in use for other elements.
 		last := t.load.left.Add(t.begin-t.end) == 0
 		if last {
 			w.running.Go(func() { w.writeBack(t.load) })
 		}
 		// With a worker on each core, the reads and writes would wait for a time slice. With
 		// fewer, they have a core, and a worker that yields would wait behind the checksums.
-		if (last || t.end-t.begin >= t.part.group.step) && w.plan.opts.Workers >= w.cores {
+		if (last || long) && w.plan.opts.Workers >= w.cores {
 			runtime.Gosched()
 		}
 	}()

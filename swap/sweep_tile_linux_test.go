@@ -9,7 +9,9 @@ import (
 	"maps"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
@@ -131,4 +133,23 @@ func TestSmallTilesSpoilNothingBeforeTheFirstWrite(t *testing.T) {
 	}), errStop)
 	w.ok(w.Commit(t.Context()))
 	w.verify()
+}
+
+// The race detector does the checking: a load is refilled as soon as its last tile
+// is done, while the workers of its other tiles are still on their way out.
+func TestWorkersLetGoOfALoadWithTheirTile(t *testing.T) {
+	const size, sweeps = 16 << 20, 10
+	w := newWorkbench(t, swap.Options{})
+	groups := []swap.Group{{Read: []string{w.add("a", swap.U8, size)}}}
+	var seen atomic.Int64
+	for range sweeps {
+		w.ok(w.Sweep(t.Context(), groups, swap.SweepOptions{Budget: 2 << 20, Workers: 4, TileSize: 64 << 10}, func(tile swap.Tile) error {
+			seen.Add(int64(tile.Len))
+			time.Sleep(50 * time.Microsecond)
+			return nil
+		}))
+	}
+	if seen.Load() != size*sweeps {
+		t.Errorf("the tiles had %d elements; want %d", seen.Load(), size*sweeps)
+	}
 }

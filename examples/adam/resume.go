@@ -47,7 +47,9 @@ func (t *offloaded) resume(ctx context.Context) (done int, err error) {
 		layer := &config.Groups[b.layer]
 		layer.Params, layer.LR = append(layer.Params, b.name), b.rate
 	}
-	if t.opt, err = optim.New(ctx, t.store, t.net.forwardOrder, config); err != nil {
+	if t.opt, err = optim.New(ctx, t.store, t.net.forwardOrder, config); errors.Is(err, swap.ErrBudget) {
+		return 0, fmt.Errorf("%w; give three times that as --budget", err)
+	} else if err != nil {
 		return 0, err
 	}
 	return done, t.store.Commit(ctx) // writes nothing if nothing has changed

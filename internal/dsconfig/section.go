@@ -120,9 +120,25 @@ func (s *Section) Has(key string) bool {
 // Mentions reports whether a key has a value or "auto". It does not count as reading the key.
 func (s *Section) Mentions(key string) bool { return s.object.Map[key] != nil }
 
-// Section returns the object under a key, or else an empty one.
+// MayBeOn reports whether a key is true or "auto". It does not count as reading the key.
+func (s *Section) MayBeOn(key string) bool {
+	w := word(s.object.Map[key])
+	return w == "true" || w == "auto"
+}
+
+// Peek returns the object under a key, or else an empty one. It is for sections that
+// are another reader's, so it refuses nothing and does not count as reading the key.
+func (s *Section) Peek(key string) *Section {
+	object, isObject := s.object.Map[key].(*hjson.OrderedMap)
+	if !isObject {
+		object = hjson.NewOrderedMap()
+	}
+	return &Section{prefix: s.Name(key) + ".", object: object, read: map[string]bool{}, report: s.report}
+}
+
+// Section is Peek for a section of the caller's, which must be an object.
 func (s *Section) Section(key string) *Section {
-	child := &Section{prefix: s.Name(key) + ".", object: hjson.NewOrderedMap(), read: map[string]bool{}, report: s.report}
+	child := s.Peek(key)
 	value, ok := s.lookup(key)
 	if object, isObject := value.(*hjson.OrderedMap); isObject {
 		child.object = object

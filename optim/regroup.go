@@ -1,0 +1,68 @@
+package optim
+
+import (
+	"cmp"
+	"context"
+	"slices"
+)
+
+// A regrouping moves the optimizer's parameters into a record that lists no others.
+// Two optimizers with one record would advance each other's steps and loss scale.
+type regrouping struct {
+	own      *record
+	replaced *record // the stored record whose name own takes, if any
+	listed   []bool  // for each parameter, whether a stored record has it
+
+	remainders []*record // what is left of the records that list other parameters too
+	emptied    []string  // the tensors of those of which nothing is left
+}
+
+// regroup changes nothing. Each parameter keeps its step count, and the counters
+// that all share come from the record that has taken the most steps.
+func (o *Optimizer) regroup(ctx context.Context) (*regrouping, error) {
+	stored, free, err := o.findRecords(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own := &record{
+		Version: stateVersion, Algorithm: o.config.Algorithm.String(), Params: make([]string, len(o.params)),
+		prefix: free, counters: make(counters, firstParamCounter+len(o.params)),
+	}
+	for _, p := range o.params {
+		own.Params[p.counter-firstParamCounter] = p.Name
+	}
+	g := &regrouping{own: own, listed: make([]bool, len(o.params))}
+
+	slices.SortStableFunc(stored, func(a, b *record) int { return cmp.Compare(a.counters[stepCounter], b.counters[stepCounter]) })
+	for _, r := range stored {
+		shared := r.counters[:firstParamCounter]
+		copy(own.counters, shared)
+		rest := &record{Version: r.Version, Algorithm: r.Algorithm, prefix: r.prefix, counters: slices.Clone(shared)}
+		for i, name := range r.Params {
+			count := r.counters[firstParamCounter+i]
+			if p := o.byName[name]; p != nil {
+				own.counters[p.counter], g.listed[p.index] = count, true
+			} else {
+				rest.Params, rest.counters = append(rest.Params, name), append(rest.counters, count)
+			}
+		}
+		switch {
+		case len(rest.Params) > 0:
+			g.remainders = append(g.remainders, rest)
+		case g.replaced == nil:
+			g.replaced, own.prefix, own.text = r, r.prefix, r.text
+		default:
+			g.emptied = append(g.emptied, r.info().Name, r.countersInfo().Name)
+		}
+	}
+	return g, nil
+}
+
+// changed returns the records that differ from the stored ones. The optimizer's
+// own comes first, so that a failure leaves no parameter without a record.
+func (g *regrouping) changed() []*record {
+	if r := g.replaced; r != nil && slices.Equal(r.Params, g.own.Params) && slices.Equal(r.counters, g.own.counters) {
+		return g.remainders
+	}
+	return append([]*record{g.own}, g.remainders...)
+}
