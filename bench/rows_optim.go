@@ -155,6 +155,15 @@ func smallMemoryRow(r *rig) ([]side, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Go lets garbage grow to the size of all that is on its heap, so the model must not be.
+	for _, memory := range []*[]byte{&m.grads, &m.out} {
+		buffer, err := pinmem.Alloc(len(*memory))
+		if err != nil {
+			return nil, err
+		}
+		r.cleanup(buffer.Free)
+		*memory = append(buffer.Bytes()[:0], *memory...)
+	}
 	t, err := newOptimTrainer(r.ctx, store, m, "small", count, moments8Bit)
 	if err != nil {
 		return nil, err

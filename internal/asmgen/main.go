@@ -1,9 +1,9 @@
-// Asmgen writes the assembly of packages half and optim/internal/kernel.
+// Asmgen writes the assembly of packages half, optim/internal/kernel and internal/crc.
 // It is a module of its own, so that users of nvmeaio do not depend on avo.
 // Run it through go generate.
 //
 // half.go, kernel.go and bits8.go have each loop once, in the terms of vector.go.
-// x86.go turns a loop into AVX2 and AVX-512, and neon.go into NEON.
+// x86.go turns a loop into AVX2 and AVX-512, and neon.go into NEON. crc.go stands alone.
 package main
 
 import (
@@ -47,6 +47,9 @@ func generate(folder string) error {
 	pkg, err := readPackage(folder)
 	if err != nil {
 		return err
+	}
+	if pkg.Name() == "crc" {
+		return generateCRC(folder)
 	}
 	if loops[pkg.Name()] == nil {
 		return fmt.Errorf("package %q has no loops", pkg.Name())

@@ -12,7 +12,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
+
+	"github.com/nvmeaio/nvmeaio/internal/crc"
 )
 
 // The constants of both formats.
@@ -43,7 +44,7 @@ var (
 var le = binary.LittleEndian
 
 // Checksum is the checksum of superblocks, pages and chunks.
-func Checksum(p []byte) uint32 { return crc32.ChecksumIEEE(p) }
+func Checksum(p []byte) uint32 { return crc.Checksum(p) }
 
 // PairSize returns what one metadata pair counts against MaxMetadataSize.
 func PairSize(key, value string) int64 { return int64(8 + len(key) + len(value)) }
