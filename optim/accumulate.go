@@ -47,6 +47,12 @@ func (o *Optimizer) accumulate(ctx context.Context, args *arguments) error {
 		return err
 	}
 	defer pool.close()
+	// After a Rollback to before New, a commit would keep sums that no record explains.
+	if found, _ := o.has(o.record.info()); !found {
+		if err := o.prepare(ctx); err != nil {
+			return err
+		}
+	}
 	return o.withZeros(ctx, missing, func() error {
 		return pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
 			j, sum := args.jobs[t.Group], pinmem.View[float32](t.Update[0])

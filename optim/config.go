@@ -126,7 +126,7 @@ type Config struct {
 	// ImportedSteps, if positive, lets New take over moments that came from
 	// elsewhere, such as PyTorch, and says how many steps they have seen. Without
 	// it, New refuses moments that no optimizer of this package has made. It has no
-	// effect on the parameters of an optimizer that has taken a step.
+	// effect on the parameters of an optimizer that has taken or imported a step.
 	ImportedSteps int64
 }
 

@@ -48,7 +48,8 @@ type Optimizer struct {
 //
 // Bad arguments change nothing. A missing parameter matches fs.ErrNotExist, a
 // budget that is too small swap.ErrBudget, and state that New cannot take ErrState.
-// If New fails while it copies or converts, the store is as after a failed sweep.
+// After any other failure, New may have made some of its changes. Calling it again
+// completes them, unless it has left the store as a failed sweep does.
 func New(ctx context.Context, store *swap.Store, params []string, cfg Config) (*Optimizer, error) {
 	o := &Optimizer{store: store, turn: semaphore.NewWeighted(1)}
 	err := o.call(ctx, "new", func() (err error) {
@@ -67,11 +68,7 @@ func New(ctx context.Context, store *swap.Store, params []string, cfg Config) (*
 			return err
 		}
 		o.pinnable = o.pinnableBudget()
-		todo, err := o.plan(ctx)
-		if err != nil {
-			return err
-		}
-		return o.carryOut(ctx, todo)
+		return o.prepare(ctx)
 	})
 	if err != nil {
 		return nil, err

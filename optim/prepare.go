@@ -16,9 +16,10 @@ type preparation struct {
 	record *record // the optimizer's, as it is afterwards
 
 	conversions []conversion
+	obsolete    []string  // master copies and scales
 	records     []*record // to be written
+	emptied     []string  // the tensors of the records that those replace
 	zeros       []swap.Info
-	obsolete    []string
 }
 
 // plan changes nothing. Its result has work to do for New, and after a Rollback or
@@ -39,7 +40,7 @@ func (o *Optimizer) plan(ctx context.Context) (*preparation, error) {
 	if err != nil {
 		return nil, err
 	}
-	todo := &preparation{record: g.own, obsolete: g.emptied}
+	todo := &preparation{record: g.own, emptied: g.emptied}
 	hasMoments := make([]bool, len(o.params))
 	for i, p := range o.params {
 		if err := o.planCopies(p, g.listed[i], todo); err != nil {
@@ -61,18 +62,29 @@ func (o *Optimizer) plan(ctx context.Context) (*preparation, error) {
 func (o *Optimizer) carryOut(ctx context.Context, todo *preparation) error {
 	err := o.convert(ctx, todo.conversions)
 	if err == nil {
+		err = o.deleteAll(todo.obsolete)
+	}
+	if err == nil {
 		err = o.writeRecords(ctx, todo.records)
+	}
+	if err == nil {
+		err = o.deleteAll(todo.emptied)
 	}
 	if err == nil && len(todo.zeros) > 0 {
 		err = o.store.PutZeros(ctx, todo.zeros...)
 	}
 	if err == nil {
-		err = o.deleteAll(todo.obsolete)
-	}
-	if err == nil {
 		o.record = todo.record
 	}
 	return err
+}
+
+func (o *Optimizer) prepare(ctx context.Context) error {
+	todo, err := o.plan(ctx)
+	if err != nil {
+		return err
+	}
+	return o.carryOut(ctx, todo)
 }
 
 // stateIsCurrent reports whether the store has p's state as p's settings want it.
@@ -120,8 +132,11 @@ func (o *Optimizer) settleCounts(g *regrouping, hasMoments []bool) error {
 func (o *Optimizer) planCopies(p *param, listed bool, todo *preparation) error {
 	if found, err := o.has(p.gradSum); err != nil {
 		return err
-	} else if found && !listed {
+	} else if found && !listed && o.record == nil { // after New, only Accumulate makes it
 		return errNameTaken(p.gradSum.Name)
+	}
+	if p.DType == swap.F32 {
+		return nil
 	}
 	master := p.stateInfo(masterName, swap.F32)
 	switch found, err := o.has(master); {

@@ -71,7 +71,7 @@ func (o *Optimizer) findRecords(ctx context.Context) (found []*record, free stri
 			continue
 		}
 		if r.Algorithm != o.config.Algorithm.String() {
-			return nil, "", fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the moments and the tensors %s.*",
+			return nil, "", fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the tensors %s.* and the moments of all parameters that they list",
 				ErrState, r.Algorithm, o.config.Algorithm, r.prefix)
 		}
 		if err := o.readCounters(ctx, r); err != nil {
@@ -81,9 +81,6 @@ func (o *Optimizer) findRecords(ctx context.Context) (found []*record, free stri
 	}
 	for n := 0; free == "" || taken[free]; n++ {
 		free = fmt.Sprint("optim.", n)
-	}
-	if o.exists(free + ".counters") {
-		return nil, "", fmt.Errorf("%w: there is %s.counters without %[2]s.record", ErrState, free)
 	}
 	return found, free, nil
 }

@@ -3,6 +3,7 @@ package optim
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 )
 
@@ -54,6 +55,9 @@ func (o *Optimizer) regroup(ctx context.Context) (*regrouping, error) {
 		default:
 			g.emptied = append(g.emptied, r.info().Name, r.countersInfo().Name)
 		}
+	}
+	if name := own.countersInfo().Name; g.replaced == nil && o.exists(name) {
+		return nil, fmt.Errorf("%w: there is %s without %s; rename or delete it", ErrState, name, own.info().Name)
 	}
 	return g, nil
 }

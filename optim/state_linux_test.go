@@ -1,11 +1,14 @@
 package optim_test
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nvmeaio/nvmeaio/optim"
@@ -279,15 +282,88 @@ func TestOptimizersFromOneRecordCountApart(t *testing.T) {
 
 func TestNewLeavesTensorsThatItDidNotMake(t *testing.T) {
 	for _, foreign := range []swap.Info{
-		info("b/scales", swap.F32, 777), info("b/scales", swap.U32, 1, 4, 2), info("b/master", swap.F32, 777),
+		info("b/scales", swap.F32, 777), info("b/scales", swap.U32, 1, 4, 2), info("a/master", swap.F32, 3, 512),
 		info("b/grad_sum", swap.F32, 777), info("a/master.new", swap.F32, 4), info("optim.0.counters", swap.F32, 4),
 	} {
 		m := newModel(t, mixedParams...)
 		must(t, m.store.PutZeros(t.Context(), foreign))
 		m.commit()
-		_, err := optim.New(t.Context(), m.store, m.names(), configFor(optim.AdamW, optim.Bits8))
+		_, err := optim.New(t.Context(), m.store, m.names(), optim.Config{Moments: optim.Bits8, NoMaster: foreign.Name == "a/master"})
 		wantError(t, err, optim.ErrState, foreign.Name)
 		m.wantNoChange(foreign.Name)
+	}
+
+	// An F32 parameter has no master copy, so that name is free.
+	m := newModel(t, mixedParams...)
+	m.put(info("b/master", swap.F32, 777), filled(777, 42))
+	for step := 1; step <= 2; step++ {
+		m.train(m.optimizer(optim.Config{LR: 0.1}), step, step)
+	}
+	if !sameBits(m.values("b/master"), filled(777, 42)) {
+		t.Error("b/master has changed")
+	}
+}
+
+func TestAccumulateAfterARollbackToBeforeNew(t *testing.T) {
+	c := configFor(optim.AdamW, optim.F32)
+	straight, m := newModel(t, mixedParams...), newModel(t, mixedParams...)
+	straight.train(straight.optimizer(c), 1, 1)
+	o := m.optimizer(c)
+	must(t, errors.Join(m.store.Rollback(), o.Accumulate(t.Context(), m.tensors(1, swap.BF16))))
+	m.step(m.optimizer(c), nil, nil)
+	m.wantContents("after the step", straight.contents())
+}
+
+// A countdown is a context that is cancelled once it has been asked so many times.
+type countdown struct {
+	context.Context
+	cancel context.CancelFunc
+	left   atomic.Int64
+}
+
+func (c *countdown) Err() error {
+	if c.left.Add(-1) < 0 {
+		c.cancel()
+	}
+	return c.Context.Err()
+}
+
+// This New converts moments, joins two records and creates state.
+func TestNewCompletesWhatAFailedNewBegan(t *testing.T) {
+	m := newModel(t, append(slices.Clone(mixedParams), info("c", swap.F32, 9))...)
+	all := m.params
+	for i := range 2 {
+		m.params = all[i:][:1]
+		m.train(m.optimizer(configFor(optim.AdamW, optim.Bits8)), 1, 2+i)
+	}
+	m.params = all
+	m.commit()
+	c := configFor(optim.AdamW, optim.F32)
+	m.optimizer(c)
+	want, partial := m.contents(), 0
+	for calls := int64(0); ; calls++ {
+		must(t, m.store.Rollback())
+		ctx := new(countdown)
+		ctx.Context, ctx.cancel = context.WithCancel(t.Context())
+		ctx.left.Store(calls)
+		_, err := optim.New(ctx, m.store, m.names(), c)
+		if ctx.cancel(); err == nil {
+			break
+		}
+		if m.get("a/exp_avg").DType == swap.F32 {
+			partial++
+		}
+		_, joined := m.store.Stat("optim.1.record")
+		if bytes.Contains(m.get("optim.0.record").Data, []byte(`"b"`)) && joined == nil {
+			t.Errorf("after %d calls, b is in two records", calls)
+		}
+		if _, err := optim.New(t.Context(), m.store, m.names(), c); !errors.Is(err, swap.ErrIncompleteSweep) {
+			must(t, err)
+			m.wantContents(fmt.Sprintf("after %d calls", calls), want)
+		}
+	}
+	if partial == 0 {
+		t.Error("no New failed after its conversion")
 	}
 }
 
