@@ -41,6 +41,15 @@ func (r *rig) timed(name string, b batch) side {
 	return side{name: name, verify: b.verify, run: func() (sample, error) { return b.sample(r.ctx, r.minSample) }}
 }
 
+// allocPinned returns memory that lasts as long as the row.
+func (r *rig) allocPinned(n int) (*pinmem.Buffer, error) {
+	buffer, err := pinmem.Alloc(n)
+	if err == nil {
+		r.cleanup(buffer.Free)
+	}
+	return buffer, err
+}
+
 // A fixture is where most rows start: a written file of the rig's size,
 // an engine with the zero Config that has it open, and a pinned buffer of the same size.
 type fixture struct {
@@ -69,11 +78,10 @@ func newFixture(r *rig) (fixture, error) {
 		return fixture{}, err
 	}
 	r.cleanup(raw.Close)
-	buffer, err := pinmem.Alloc(int(r.size))
+	buffer, err := r.allocPinned(int(r.size))
 	if err != nil {
 		return fixture{}, err
 	}
-	r.cleanup(buffer.Free)
 	f, err := fixture{rig: r, raw: raw, pinned: buffer.Bytes(), data: new(newPattern())}.through(aio.Config{})
 	if err != nil {
 		return fixture{}, err

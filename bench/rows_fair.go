@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
-	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
 // A backlog is writes of twice the rig's size, to one file, that other work meets on its way.
@@ -79,11 +78,10 @@ func readBehindWritesRow(f fixture) ([]side, error) {
 		return nil, err
 	}
 	return b.sides(func(f fixture) (func() error, error) {
-		buffer, err := pinmem.Alloc(4 * kib)
+		buffer, err := f.allocPinned(4 * kib)
 		if err != nil {
 			return nil, err
 		}
-		f.cleanup(buffer.Free)
 		return func() error {
 			p := buffer.Bytes()
 			off := rand.Int64N(mib/int64(len(p))) * int64(len(p))

@@ -72,18 +72,11 @@ func (r *rig) stepSides(ours, peer *trainer, peerName string, checks ...check) [
 	return []side{r.warmed("optim", b), r.warmed(peerName, peer.steps()).want(checks...)}
 }
 
-// warmed starts each sample with a step that is not timed. A store pins its memory anew
+// warmed takes a step that is not timed before each that is. A store pins its memory anew
 // when a sweep has another budget than the last, which a training loop does not pay for.
 func (r *rig) warmed(name string, b batch) side {
-	s := r.timed(name, b)
-	timed := s.run
-	s.run = func() (sample, error) {
-		if err := b.do(); err != nil {
-			return sample{}, err
-		}
-		return timed()
-	}
-	return s
+	b.before = b.do
+	return r.timed(name, b)
 }
 
 const baselineName = "Go loop in a sweep"
@@ -157,12 +150,12 @@ func smallMemoryRow(r *rig) ([]side, error) {
 	}
 	// Go lets garbage grow to the size of all that is on its heap, so the model must not be.
 	for _, memory := range []*[]byte{&m.grads, &m.out} {
-		buffer, err := pinmem.Alloc(len(*memory))
+		buffer, err := r.allocPinned(len(*memory))
 		if err != nil {
 			return nil, err
 		}
-		r.cleanup(buffer.Free)
-		*memory = append(buffer.Bytes()[:0], *memory...)
+		copy(buffer.Bytes(), *memory)
+		*memory = buffer.Bytes()
 	}
 	t, err := newOptimTrainer(r.ctx, store, m, "small", count, moments8Bit)
 	if err != nil {

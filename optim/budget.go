@@ -2,7 +2,6 @@ package optim
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -24,15 +23,21 @@ func (o *Optimizer) smallestTile(p *param, tensors []swap.Info) (bytes int64) {
 	return bytes
 }
 
-// leastBudget returns what a step of p needs, with or without accumulated gradients.
-func (o *Optimizer) leastBudget(p *param, withSum bool) int64 {
-	tensors := append(append(make([]swap.Info, 0, 5), p.Info), p.moments.tensors...)
+// appendSwept appends the tensors of a step of p that have p's shape.
+func (p *param) appendSwept(tensors []swap.Info, withSum bool) []swap.Info {
+	tensors = append(append(tensors, p.Info), p.moments.tensors...)
 	if p.hasMaster() {
 		tensors = append(tensors, p.weights)
 	}
 	if withSum {
 		tensors = append(tensors, p.gradSum)
 	}
+	return tensors
+}
+
+// leastBudget returns what a step of p needs, with or without accumulated gradients.
+func (o *Optimizer) leastBudget(p *param, withSum bool) int64 {
+	tensors := p.appendSwept(make([]swap.Info, 0, 5), withSum)
 	return max(o.smallestTile(p, tensors), chunkSize) // the counters have a tile too
 }
 
@@ -57,9 +62,9 @@ const (
 func (o *Optimizer) pinnableBudget() int64 {
 	var heap int64
 	for _, p := range o.params {
-		tensors := append(slices.Clone(p.moments.all()), p.Info, p.gradSum)
-		if p.hasMaster() {
-			tensors = append(tensors, p.weights)
+		tensors := p.appendSwept(nil, true)
+		if p.moments.scales.Name != "" {
+			tensors = append(tensors, p.moments.scales)
 		}
 		for _, info := range tensors {
 			heap += heapPerTensor + info.Size()/chunkSize*heapPerChunk
