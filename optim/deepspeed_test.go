@@ -264,6 +264,7 @@ func TestDeepSpeedWarnings(t *testing.T) {
 		{dsWith(`"lr_scheduler": {}`), `the key is "scheduler"`},
 		{dsWith(`"zero_optimization": {"stage": 3, "bf16": {"enabled": true}}`), `zero_optimization.bf16 is ignored; the key is "bf16", at the top level`},
 		{dsWith(`"amp": {"enabled": true}, "torch_autocast": {"enabled": false}`), "amp.enabled has no effect"},
+		{dsWith(`"amp": {"enabled": 1}`), "amp.enabled has no effect"},
 		{dsWith(`"zero_optimization": true, "torch_autocast": {"enabled": "auto"}`), "torch_autocast.enabled has no effect"},
 	} {
 		if got := dsParse(t, c[0], DeepSpeedOptions{}).Warnings; len(got) != 1 || !strings.Contains(got[0], c[1]) {

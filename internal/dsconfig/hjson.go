@@ -40,7 +40,7 @@ func parseHjson(text []byte) (*hjson.OrderedMap, error) {
 		return nil, explainSyntax(err)
 	}
 	if tree.Len() == 0 && !bytes.Contains(text, []byte("{")) {
-		return nil, errors.New("the text is empty; the least config is {}")
+		return nil, errors.New("the text is empty; write {} for the defaults")
 	}
 	return tree, nil
 }

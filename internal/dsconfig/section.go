@@ -123,7 +123,7 @@ func (s *Section) Mentions(key string) bool { return s.object.Map[key] != nil }
 // MayBeOn reports whether a key is true or "auto". It does not count as reading the key.
 func (s *Section) MayBeOn(key string) bool {
 	w := word(s.object.Map[key])
-	return w == "true" || w == "auto"
+	return booleans[w] || w == "auto"
 }
 
 // Peek returns the object under a key, or else an empty one. It is for sections that
@@ -156,17 +156,16 @@ func (s *Section) SwitchableSection(key string) *Section {
 	return s.Section(key)
 }
 
+var booleans = map[string]bool{"true": true, "1": true, "yes": true, "on": true, "false": false, "0": false, "no": false, "off": false}
+
 // Bool reads true or false, in any of the usual spellings.
 func (s *Section) Bool(key string, fallback bool) bool {
 	value, ok := s.lookup(key)
 	if !ok {
 		return fallback
 	}
-	switch word(value) {
-	case "true", "1", "yes", "on":
-		return true
-	case "false", "0", "no", "off":
-		return false
+	if b, known := booleans[word(value)]; known {
+		return b
 	}
 	s.Fail(key, "is %s; want true or false", Describe(value))
 	return fallback
