@@ -3,7 +3,6 @@ package swap
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 
@@ -15,7 +14,8 @@ import (
 
 // ImportOptions are the settings of Import. The zero ImportOptions take all tensors.
 type ImportOptions struct {
-	// Names picks the tensors. Nil means all, and an empty list none.
+	// Names picks the tensors. Nil means all, and an empty list none. In a
+	// folder of pieces, only these tensors have to fit together.
 	Names []string
 
 	Progress Progress
@@ -32,15 +32,18 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 		return s.wrap("import into", err)
 	}
 	defer s.end()
-	model, err := safetensors.Open(ctx, path)
+	names := tensor.Distinct(opts.Names)
+	model, err := safetensors.OpenFor(ctx, path, names)
 	if err != nil {
 		return modelError("import", path, err)
 	}
-	names := tensor.Distinct(opts.Names)
 	for _, name := range names {
 		if _, _, ok := model.Find(name); !ok {
 			return newError("import", path, tensor.Failed(name, catalog.ErrNoTensor))
 		}
+	}
+	if model.Assembled() {
+		return s.importPieces(ctx, model, opts.Progress)
 	}
 
 	r := &shardReader{ctx: ctx, engine: s.file.engines.first, count: counter{progress: opts.Progress}}
@@ -90,7 +93,7 @@ func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) (err e
 		return err
 	}
 	if _, err := io.ReadFull(r.stream, p); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("%s was truncated during the import: %w", shard.Path, io.ErrUnexpectedEOF)
+		return errTruncated(shard.Path)
 	} else if err != nil {
 		return err
 	}

@@ -38,6 +38,10 @@ type Safetensors struct {
 // safetensors file, a shard index whose name ends in .json, or a model's
 // folder. The engine must outlive the result. If it is nil, the result has an
 // engine of its own.
+//
+// A folder of pieces, as PyTorch's distributed checkpoints and package
+// checkpoint write, is one model of whole tensors. The pieces of each must be
+// runs of its bytes, such as rows, and cover it exactly once.
 func OpenSafetensors(path string, engine *aio.Engine) (_ *Safetensors, err error) {
 	model, err := safetensors.Open(context.Background(), path)
 	if err != nil {
@@ -75,7 +79,7 @@ func infoOf(e safetensors.Entry) Info {
 	return Info{Name: e.Name, DType: DType(e.DType), Shape: slices.Clone(e.Shape)}
 }
 
-// Infos describes all the tensors, in the order in which they lie in the files.
+// Infos describes all the tensors, in the order in which they start in the files.
 func (m *Safetensors) Infos() []Info {
 	var infos []Info
 	for _, shard := range m.model.Shards {
@@ -100,7 +104,7 @@ func (m *Safetensors) Stat(name string) (Info, error) {
 // a key, it has the value of the first.
 func (m *Safetensors) Metadata() map[string]string { return maps.Clone(m.model.Metadata) }
 
-// A modelRead is the read of one tensor, or of a range of it.
+// A modelRead is the read of the bytes of a tensor that lie in one file.
 type modelRead struct {
 	name  string
 	shard int
@@ -119,11 +123,10 @@ func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
 	loads := make([]modelRead, 0, len(tensors))
 	var refusal error
 	for i := range tensors {
-		l, err := m.plan(&tensors[i])
-		if err != nil && refusal == nil {
+		var err error
+		if loads, err = m.plan(loads, &tensors[i]); err != nil && refusal == nil {
 			refusal = newError("load", m.path, tensor.Failed(tensors[i].Name, err))
 		}
-		loads = append(loads, l)
 	}
 	if refusal != nil {
 		return refusal
@@ -136,22 +139,26 @@ func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
 	return m.run(ctx, loads...)
 }
 
-func (m *Safetensors) plan(t *Tensor) (modelRead, error) {
+// plan appends the reads of t to loads.
+func (m *Safetensors) plan(loads []modelRead, t *Tensor) ([]modelRead, error) {
 	e, shard, ok := m.model.Find(t.Name)
 	if !ok {
-		return modelRead{}, catalog.ErrNoTensor
+		return loads, catalog.ErrNoTensor
 	}
 	t.Info = infoOf(e)
 	if err := t.checkRoom(e.Size); err != nil {
-		return modelRead{}, err
+		return loads, err
 	}
-	l := modelRead{name: e.Name, shard: shard, off: m.model.Shards[shard].DataStart + e.Offset}
-	if t.Device != nil {
-		l.op = aio.NewDeviceRead(m.files[shard], device.Section(t.Device, 0, e.Size), l.off)
-	} else {
-		l.op = aio.NewRead(m.files[shard], t.Data[:e.Size], l.off)
+	for p := range m.model.Pieces(e, shard, 0, e.Size) {
+		l := modelRead{name: e.Name, shard: p.Shard, off: p.Offset}
+		if t.Device != nil {
+			l.op = aio.NewDeviceRead(m.files[p.Shard], device.Section(t.Device, p.Start, p.Size), p.Offset)
+		} else {
+			l.op = aio.NewRead(m.files[p.Shard], t.Data[p.Start:][:p.Size], p.Offset)
+		}
+		loads = append(loads, l)
 	}
-	return l, nil
+	return loads, nil
 }
 
 // LoadRange fills dst with the bytes of a tensor from off on, which must lie inside it.
@@ -164,8 +171,11 @@ func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, of
 	if err := checkRange(off, len(dst), e.Size); err != nil {
 		return infoOf(e), newError("load", m.path, tensor.Failed(name, err))
 	}
-	off += m.model.Shards[shard].DataStart + e.Offset
-	return infoOf(e), m.run(ctx, modelRead{name: name, op: aio.NewRead(m.files[shard], dst, off)})
+	var loads []modelRead
+	for p := range m.model.Pieces(e, shard, off, int64(len(dst))) {
+		loads = append(loads, modelRead{name: name, op: aio.NewRead(m.files[p.Shard], dst[p.Start-off:][:p.Size], p.Offset)})
+	}
+	return infoOf(e), m.run(ctx, loads...)
 }
 
 // run returns the failure of the first load that has one.

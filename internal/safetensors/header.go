@@ -1,5 +1,6 @@
 // Package safetensors reads and writes the headers and shard indexes of the
-// safetensors format, and finds and names a model's files. It moves no tensor data.
+// safetensors format, and finds and names a model's files. It reads tensor data
+// only to compare the copies of a piece.
 //
 // A file is the length of its header in 8 little-endian bytes, the header in
 // JSON, and the tensors' bytes without gaps.
@@ -235,10 +236,14 @@ func parseEntry(c *cursor, name string) (Entry, error) {
 	return e, nil
 }
 
-func (h *Header) checkLayout(dataSize int64) error {
+func (h *Header) sortEntries() {
 	slices.SortFunc(h.Entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Offset, b.Offset), cmp.Compare(a.Size, b.Size))
 	})
+}
+
+func (h *Header) checkLayout(dataSize int64) error {
+	h.sortEntries()
 	var end int64
 	for i, e := range h.Entries {
 		switch {

@@ -21,13 +21,14 @@ const (
 	defaultName = "model" + extension
 )
 
-var numberedShard = regexp.MustCompile(`-\d{5,}-of-(\d{5,})\.safetensors$`)
+var numberedShard = regexp.MustCompile(`-(\d{5,})-of-(\d{5,})\.safetensors$`)
 
 // A Model is the headers of one file or of a set of shards. It holds no file open.
 type Model struct {
 	Shards   []Shard
 	Metadata map[string]string // where shards disagree, the first one's value
 	places   map[string]place
+	pieces   map[string][]Piece // of the tensors that have several
 	total    counts
 }
 
@@ -37,6 +38,7 @@ type place struct {
 }
 
 // A Shard is one file of a model. Its Entries are those that the model takes from it.
+// A tensor of several pieces is an entry, with its whole shape and size, of the shard that has the first.
 type Shard struct {
 	*Header
 	Path string
@@ -45,18 +47,27 @@ type Shard struct {
 
 // Open reads the headers of the model at path: a file, an index whose name
 // ends in .json, or a folder.
-func Open(ctx context.Context, path string) (*Model, error) {
+func Open(ctx context.Context, path string) (*Model, error) { return OpenFor(ctx, path, nil) }
+
+// OpenFor is Open for a caller that needs only the tensors with the given sorted
+// names, or all if that is nil. Of a folder of pieces it leaves the others out,
+// whether they fit together or not.
+func OpenFor(ctx context.Context, path string, names []string) (*Model, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
+	dir := path
+	var loose []string
 	if info.IsDir() {
-		if path, err = find(path); err != nil {
+		if path, loose, err = find(dir); err != nil {
 			return nil, err
 		}
 	}
 	m := &Model{Metadata: make(map[string]string)}
-	if readsAsIndex(path) {
+	if loose != nil {
+		err = m.openLoose(ctx, dir, loose, names)
+	} else if readsAsIndex(path) {
 		err = m.openIndex(ctx, path)
 	} else if err = m.add(path); err == nil {
 		m.locate()
@@ -230,11 +241,12 @@ func inside(dir, name string) string {
 	return strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + name
 }
 
-// find returns the file or index that stands for the model in a folder.
-func find(dir string) (string, error) {
+// find returns the file or index that stands for the model in a folder. If
+// the names alone do not tell, it returns those of its safetensors files instead.
+func find(dir string) (path string, loose []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	var files, indexes []string
 	hint := ""
@@ -261,25 +273,30 @@ func find(dir string) (string, error) {
 		for _, name := range indexes {
 			x, err := readIndex(inside(dir, name))
 			if err != nil {
-				return "", err
+				return "", nil, err
 			}
 			if slices.Contains(x.shards, defaultName) {
-				return inside(dir, name), nil
+				return inside(dir, name), nil, nil
 			}
 		}
-		return inside(dir, defaultName), nil
+		return inside(dir, defaultName), nil, nil
 	}
 	if len(indexes) > 0 {
-		files = indexes
+		return inside(dir, indexes[0]), nil, checkOneModel(dir, indexes)
 	}
 	if len(files) == 0 {
-		return "", about(dir, fmt.Errorf("the folder has no .safetensors file or index%s", hint))
+		return "", nil, about(dir, fmt.Errorf("the folder has no .safetensors file or index%s", hint))
 	}
-	if n := numberedShard.FindStringSubmatch(files[0]); n != nil && strings.TrimLeft(n[1], "0") != "1" {
-		return "", about(dir, fmt.Errorf("%q is one of several shards, but the folder has no index", files[0]))
+	return "", files, nil
+}
+
+// checkOneModel fails unless files is one file or index that is a model by itself.
+func checkOneModel(dir string, files []string) error {
+	if n := numberedShard.FindStringSubmatch(files[0]); n != nil && strings.TrimLeft(n[2], "0") != "1" {
+		return about(dir, fmt.Errorf("%q is one of several shards, but the folder has no index", files[0]))
 	}
 	if len(files) > 1 {
-		return "", about(dir, fmt.Errorf("the folder has %d models, such as %q and %q; name the one you mean", len(files), files[0], files[1]))
+		return about(dir, fmt.Errorf("the folder has %d models, such as %q and %q; name the one you mean", len(files), files[0], files[1]))
 	}
-	return inside(dir, files[0]), nil
+	return nil
 }

@@ -1,0 +1,220 @@
+package safetensors
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"regexp"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// rankFile matches the names that PyTorch gives the files of a distributed save.
+var rankFile = regexp.MustCompile(`^shard-\d{5,}-model-\d{5,}-of-\d{5,}\.safetensors$`)
+
+// A Piece is a run of a tensor's bytes that lies in one file.
+type Piece struct {
+	Shard  int
+	Offset int64 // in the file
+	Start  int64 // in the tensor
+	Size   int64
+}
+
+// Assembled reports whether the model was put together from pieces. Only then
+// can a tensor have more than one.
+func (m *Model) Assembled() bool { return m.pieces != nil }
+
+// Pieces yields, in order, where the n bytes from off on lie of a tensor that
+// Find returned. They must be inside it. An empty range has one empty piece.
+func (m *Model) Pieces(e Entry, shard int, off, n int64) iter.Seq[Piece] {
+	return func(yield func(Piece) bool) {
+		pieces := m.pieces[e.Name]
+		if pieces == nil {
+			yield(Piece{shard, m.Shards[shard].DataStart + e.Offset + off, off, n})
+			return
+		}
+		first := sort.Search(len(pieces), func(i int) bool { return pieces[i].Start > off }) - 1
+		for _, p := range pieces[first:] {
+			start, end := max(p.Start, off), min(p.Start+p.Size, off+n)
+			if !yield(Piece{p.Shard, p.Offset + start - p.Start, start, end - start}) || end == off+n {
+				return
+			}
+		}
+	}
+}
+
+// openLoose opens the files of a folder without an index: one ordinary file,
+// or any number that hold pieces.
+func (m *Model) openLoose(ctx context.Context, dir string, files, names []string) error {
+	if len(files) > MaxShards {
+		return about(dir, fmt.Errorf("the folder has more than the limit of %d shards", MaxShards))
+	}
+	var (
+		blocks  = make(map[string][]*block)
+		pieced  = slices.ContainsFunc(files, rankFile.MatchString)
+		headers int64
+		unfit   error // about the first file without pieces; it counts if another has some
+	)
+	for _, name := range files {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		path := inside(dir, name)
+		err := m.add(path)
+		if err == nil {
+			headers += m.Shards[len(m.Shards)-1].DataStart
+		}
+		if headers > MaxHeaders {
+			return about(dir, fmt.Errorf("the shards' headers pass the limit of %d bytes in all", MaxHeaders))
+		}
+		text, marked := m.Metadata[shardingKey]
+		if len(files) == 1 && !pieced && !strings.Contains(text, `"`+shapeField+`"`) {
+			// Tools copy metadata, so the key alone does not make a lone file a piece.
+			if notOne := checkOneModel(dir, files); notOne != nil {
+				return notOne
+			}
+			m.locate()
+			return err
+		}
+		delete(m.Metadata, shardingKey)
+		if err == nil && !marked {
+			err = about(path, errors.New("it has no "+shardingKey+", which every file in a folder of pieces needs"))
+		}
+		if unfit == nil {
+			unfit = err
+		}
+		if pieced = pieced || marked; pieced && unfit != nil {
+			return unfit
+		}
+		if pieced {
+			if err := m.collect(blocks, name, text); err != nil {
+				return about(path, fmt.Errorf("bad %s: %w", shardingKey, err))
+			}
+		}
+	}
+	if !pieced {
+		return checkOneModel(dir, files)
+	}
+	if err := checkNumbers(files); err != nil {
+		return about(dir, err)
+	}
+	delete(m.Metadata, versionKey)
+	return m.assemble(ctx, blocks, names)
+}
+
+// collect adds the blocks of the newest shard to those of their tensors.
+func (m *Model) collect(all map[string][]*block, file, sharding string) error {
+	shard := len(m.Shards) - 1
+	blocks, err := parseSharding(sharding, m.Shards[shard].Entries)
+	for i := range blocks {
+		b := &blocks[i]
+		b.shard, b.file = shard, file
+		all[b.Name] = append(all[b.Name], b)
+	}
+	return err
+}
+
+// checkNumbers fails if names that end in I-of-N disagree on N, or lack an I,
+// whose tensors nothing else would miss. The ranks' numbers prove nothing: a
+// rank writes no file for which it has no tensor.
+func checkNumbers(files []string) error {
+	var first, total string
+	seen := make(map[string]bool)
+	for _, name := range files {
+		n := numberedShard.FindStringSubmatch(name)
+		if n == nil {
+			continue
+		}
+		if first == "" {
+			first, total = name, n[2]
+		}
+		if n[2] != total {
+			return fmt.Errorf("%q and %q disagree on the number of files, so they are of different saves", first, name)
+		}
+		seen[n[1]] = true
+	}
+	count, _ := strconv.Atoi(total) // 0 without such names, and the largest int for too many digits
+	for i := 1; i <= count; i++ {
+		if number := fmt.Sprintf("%05d", i); !seen[number] {
+			return fmt.Errorf("the folder has %q, but no file whose name ends in %s-of-%s%s; "+
+				"if the save gave that number no tensor, renumber the files", first, number, total, extension)
+		}
+	}
+	return nil
+}
+
+// assemble replaces the shards' entries with the whole tensors of the given
+// names, or all for nil. Each goes to the shard of its first piece.
+func (m *Model) assemble(ctx context.Context, blocks map[string][]*block, names []string) error {
+	m.pieces = make(map[string][]Piece)
+	entries := make([][]Entry, len(m.Shards))
+	same := func(kept, other *block) error { return m.compare(ctx, kept, other) }
+	for _, shard := range m.Shards {
+		for _, e := range shard.Entries {
+			own := blocks[e.Name]
+			if _, picked := slices.BinarySearch(names, e.Name); own == nil || !picked && names != nil {
+				continue
+			}
+			delete(blocks, e.Name)
+			whole, parts, err := cover(own, same)
+			if err != nil {
+				return tensor.Failed(e.Name, err)
+			}
+			whole.Offset = parts[0].Offset
+			entries[parts[0].shard] = append(entries[parts[0].shard], whole)
+			if len(parts) == 1 {
+				continue
+			}
+			pieces, start := make([]Piece, len(parts)), int64(0)
+			for i, b := range parts {
+				pieces[i] = Piece{b.shard, m.Shards[b.shard].DataStart + b.Offset, start, b.Size}
+				start += b.Size
+			}
+			m.pieces[e.Name] = pieces
+		}
+	}
+	for i, shard := range m.Shards {
+		shard.Entries = entries[i]
+		shard.sortEntries()
+	}
+	m.locate()
+	return nil
+}
+
+// compare fails unless two blocks of one size have the same bytes.
+func (m *Model) compare(ctx context.Context, a, b *block) error {
+	var readers [2]io.Reader
+	var buffers [2][]byte
+	for i, x := range []*block{a, b} {
+		shard := m.Shards[x.shard]
+		f, err := os.Open(shard.Path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		readers[i], buffers[i] = io.NewSectionReader(f, shard.DataStart+x.Offset, x.Size), make([]byte, min(x.Size, 1<<20))
+	}
+	for left := a.Size; left > 0; left -= int64(len(buffers[0])) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		for i, x := range []*block{a, b} {
+			buffers[i] = buffers[i][:min(left, int64(len(buffers[i])))]
+			if _, err := io.ReadFull(readers[i], buffers[i]); err != nil {
+				return fmt.Errorf("reading %v: %w", x, err)
+			}
+		}
+		if !bytes.Equal(buffers[0], buffers[1]) {
+			return fmt.Errorf("%v is in %q too, with other bytes", a, b.file)
+		}
+	}
+	return nil
+}

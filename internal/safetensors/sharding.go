@@ -1,0 +1,107 @@
+package safetensors
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+)
+
+// The metadata of torch.distributed.checkpoint, and the fields that it has for
+// each tensor. Only package checkpoint writes the global shape.
+const (
+	shardingKey  = "DCP_SHARDING_INFO"
+	versionKey   = "DCP_VERSION"
+	offsetsField = "saved_offsets"
+	shapeField   = "global_shape"
+)
+
+// A block is an entry of a file, seen as a part of a larger tensor.
+type block struct {
+	*Entry
+	shard   int
+	file    string  // for errors
+	offsets []int64 // where it starts on each dimension; nil until that is known
+	whole   []int64 // the larger tensor's shape; nil if the file does not say
+	first   int64   // the number of its first element in the larger tensor
+}
+
+func (b *block) String() string {
+	return fmt.Sprintf("the piece of shape %v at %v in %q", b.Shape, b.offsets, b.file)
+}
+
+// parseSharding returns a block for each entry. It keeps nothing of other
+// tensors that the text lists, so the entries bound its memory.
+func parseSharding(text string, entries []Entry) ([]block, error) {
+	c, err := newCursor([]byte(text))
+	if err != nil {
+		return nil, err
+	}
+	blocks, byName := make([]block, len(entries)), make(map[string]*block, len(entries))
+	for i := range entries {
+		blocks[i].Entry, byName[entries[i].Name] = &entries[i], &blocks[i]
+	}
+	err = c.object(func(name string) error {
+		b := byName[name]
+		if b == nil {
+			c.skip()
+			return nil
+		}
+		if b.offsets != nil {
+			return fmt.Errorf("tensor %.200q appears twice", name)
+		}
+		if err := b.parse(c); err != nil {
+			return fmt.Errorf("tensor %.200q: %w", name, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(blocks, func(b block) bool { return b.offsets == nil }); i >= 0 {
+		return nil, fmt.Errorf("it does not list tensor %.200q", blocks[i].Name)
+	}
+	return blocks, nil
+}
+
+func (b *block) parse(c *cursor) error {
+	var room [tensor.MaxRank]int64
+	err := c.object(func(key string) error {
+		var field *[]int64
+		switch key {
+		case offsetsField:
+			field = &b.offsets
+		case shapeField:
+			field = &b.whole
+		default:
+			c.skip()
+			return nil
+		}
+		if *field != nil {
+			return fmt.Errorf("%s appears twice", key)
+		}
+		list, err := c.counts(room[:0])
+		if err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		if len(list) != len(b.Shape) {
+			return fmt.Errorf("%s has %d numbers, but the shape is %v", key, len(list), b.Shape)
+		}
+		*field = append([]int64{}, list...) // not nil for a scalar either
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if b.offsets == nil {
+		return errors.New(offsetsField + " is missing")
+	}
+	for d, offset := range b.offsets {
+		if offset > math.MaxInt64-b.Shape[d] {
+			return fmt.Errorf("shape %v at %v ends past 2^63-1", b.Shape, b.offsets)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,192 @@
+package swap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+)
+
+// The bounds of one batch of a pieceReader, which has two.
+const (
+	batchBytes  = 16 << 20
+	batchPieces = 1 << 14
+	batchFiles  = 16 // open at a time
+)
+
+// A pieceReader reads a list of pieces as one stream, ahead of its caller.
+//
+// Each tensor visits all the ranks' files, so a stream of one file would start
+// over for every piece. This reader takes a batch of pieces at a time, and gets
+// from each file all that it has of them in one visit.
+type pieceReader struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	engine  *aio.Engine
+	shards  []safetensors.Shard
+	count   counter
+	pieces  []safetensors.Piece // those in no batch yet
+	batches []*pieceBatch       // the first is the caller's
+	ready   []safetensors.Piece // what is left of it
+}
+
+// A pieceBatch is pieces whose Start is their place in its memory.
+type pieceBatch struct {
+	pieces []safetensors.Piece
+	memory []byte
+	done   chan struct{}
+	err    error
+}
+
+// importPieces is the rest of Import for a model that was put together, and so
+// has only the tensors that were asked for.
+func (s *Store) importPieces(ctx context.Context, model *safetensors.Model, progress Progress) error {
+	r := &pieceReader{engine: s.file.engines.first, shards: model.Shards, count: counter{progress: progress}}
+	r.ctx, r.cancel = context.WithCancel(ctx)
+	defer r.close()
+	u, from := &update{metadata: model.Metadata}, source{fill: r.read}
+	for i, shard := range model.Shards {
+		u.grow(len(shard.Entries))
+		for _, e := range shard.Entries {
+			u.add(Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape}, from)
+			if r.count.total += e.Size; e.Size > 0 {
+				r.pieces = slices.AppendSeq(r.pieces, model.Pieces(e, i, 0, e.Size))
+			}
+		}
+		shard.Entries = nil
+	}
+	return s.put(ctx, "import into", u)
+}
+
+// read fills p with the next bytes.
+func (r *pieceReader) read(p []byte, _ int64) error {
+	for rest := p; len(rest) > 0; {
+		if len(r.ready) == 0 {
+			if err := r.advance(); err != nil {
+				return err
+			}
+		}
+		next := &r.ready[0]
+		n := int64(copy(rest, r.batches[0].memory[next.Start:][:next.Size]))
+		if rest, next.Start, next.Size = rest[n:], next.Start+n, next.Size-n; next.Size == 0 {
+			r.ready = r.ready[1:]
+		}
+	}
+	r.count.add(int64(len(p)))
+	return nil
+}
+
+// advance gives the memory of the used batch to a new one, and waits for the next.
+func (r *pieceReader) advance() error {
+	if r.batches == nil {
+		for len(r.batches) < 2 && len(r.pieces) > 0 {
+			r.batches = append(r.batches, r.start(make([]byte, min(r.count.total, batchBytes))))
+		}
+	} else {
+		r.batches = append(r.batches[1:], r.start(r.batches[0].memory))
+	}
+	b := r.batches[0]
+	if <-b.done; b.err == nil {
+		r.ready = b.pieces
+	}
+	return b.err
+}
+
+// start begins to read as many of the next bytes as memory and a batch can hold.
+func (r *pieceReader) start(memory []byte) *pieceBatch {
+	b := &pieceBatch{memory: memory, done: make(chan struct{})}
+	for room := int64(len(memory)); room > 0 && len(r.pieces) > 0 && len(b.pieces) < batchPieces; {
+		next := &r.pieces[0]
+		n := min(next.Size, room)
+		b.pieces = append(b.pieces, safetensors.Piece{Shard: next.Shard, Offset: next.Offset, Size: n})
+		if room, next.Offset, next.Size = room-n, next.Offset+n, next.Size-n; next.Size == 0 {
+			r.pieces = r.pieces[1:]
+		}
+	}
+	go func() {
+		defer close(b.done)
+		for runs := b.arrange(); len(runs) > 0 && b.err == nil; {
+			var n int
+			n, b.err = r.readFiles(runs, memory)
+			runs = runs[n:]
+		}
+	}()
+	return b
+}
+
+// arrange places the pieces in memory in the order of the files, so that
+// neighbours in a file take one read. It returns the reads.
+func (b *pieceBatch) arrange() (runs []safetensors.Piece) {
+	order := make([]*safetensors.Piece, len(b.pieces))
+	for i := range order {
+		order[i] = &b.pieces[i]
+	}
+	slices.SortFunc(order, func(p, q *safetensors.Piece) int {
+		return cmp.Or(cmp.Compare(p.Shard, q.Shard), cmp.Compare(p.Offset, q.Offset))
+	})
+	var used int64
+	for _, p := range order {
+		p.Start, used = used, used+p.Size
+		if i := len(runs) - 1; i >= 0 && runs[i].Shard == p.Shard && runs[i].Offset+runs[i].Size == p.Offset {
+			runs[i].Size += p.Size
+		} else {
+			runs = append(runs, *p)
+		}
+	}
+	return runs
+}
+
+// readFiles reads the pieces of the first few files, and returns their number.
+func (r *pieceReader) readFiles(pieces []safetensors.Piece, memory []byte) (int, error) {
+	var (
+		ops    []*aio.Op
+		opened []int
+		file   *aio.File
+		err    error
+	)
+	for i, p := range pieces {
+		if i == 0 || p.Shard != pieces[i-1].Shard {
+			if len(opened) == batchFiles {
+				break
+			}
+			if file, err = r.engine.OpenFile(r.shards[p.Shard].Path, os.O_RDONLY, 0); err != nil {
+				return 0, err
+			}
+			defer file.Close()
+			opened = append(opened, p.Shard)
+		}
+		ops = append(ops, aio.NewRead(file, memory[p.Start:][:p.Size], p.Offset))
+	}
+	if err := r.engine.Submit(r.ctx, ops...); err != nil {
+		return 0, err
+	}
+	for i, op := range slices.Backward(ops) { // from the back, to wake only once
+		if _, failure := op.Wait(); errors.Is(failure, io.EOF) {
+			err = errTruncated(r.shards[pieces[i].Shard].Path)
+		} else if failure != nil {
+			err = failure
+		}
+	}
+	for i := 0; i < len(opened) && err == nil; i++ {
+		err = r.shards[opened[i]].CheckUnchanged()
+	}
+	return len(ops), err
+}
+
+// close stops the reading ahead, and returns when no file is open.
+func (r *pieceReader) close() {
+	r.cancel()
+	for _, b := range r.batches {
+		<-b.done
+	}
+}
+
+func errTruncated(path string) error {
+	return fmt.Errorf("%s was truncated during the import: %w", path, io.ErrUnexpectedEOF)
+}
