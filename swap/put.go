@@ -53,15 +53,28 @@ func (s *Store) PutFrom(ctx context.Context, info Info, r io.Reader) error {
 		return s.wrap("put", tensor.Failed(info.Name, errors.New("nil Reader")))
 	}
 	u := new(update)
-	_, isHollow := r.(hollow.Data)
-	u.add(info, source{hollow: isHollow, fill: func(p []byte, off int64) error {
-		n, err := io.ReadFull(r, p)
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			err = fmt.Errorf("got %d of %d bytes: %w", off+int64(n), info.Size(), io.ErrUnexpectedEOF)
-		}
-		return err
-	}})
+	u.addFrom(info, r)
 	return s.put(ctx, "put", u)
+}
+
+// ReplaceAll makes the given tensors and metadata the store's whole contents, at
+// one instant, and drops all others. It reads the bytes of the tensors from r, one
+// tensor after another, in bounded memory. If it fails, nothing has changed.
+//
+// Like Put it does not commit, and needs room for the new values beside the old.
+// Like Rollback it first waits for asynchronous puts, forgets their failures and
+// that of a sweep, and is refused during a sweep that updates.
+func (s *Store) ReplaceAll(ctx context.Context, infos []Info, metadata map[string]string, r io.Reader) error {
+	const op = "replace the contents of"
+	if r == nil {
+		return s.wrap(op, errors.New("nil Reader"))
+	}
+	u := newUpdate(len(infos))
+	u.metadata, u.dropsRest = metadata, true
+	for _, info := range infos {
+		u.addFrom(info, r)
+	}
+	return s.dropChanges(ctx, op, func() error { return s.put(ctx, op, u) })
 }
 
 // PutZeros stores tensors of all zeros, as Put does. Their data takes no
@@ -86,16 +99,23 @@ type source struct {
 
 // An update is tensors and metadata to store at one instant.
 type update struct {
-	names    []string
-	entries  []*catalog.Entry
-	sources  []source
-	metadata map[string]string
-	leases   pinned.Leases // so that the memory cannot be freed
-	size     int64
-	err      error // the first reason to refuse it
+	names     []string
+	entries   []*catalog.Entry
+	sources   []source
+	metadata  map[string]string
+	dropsRest bool          // it removes all other tensors and metadata
+	leases    pinned.Leases // so that the memory cannot be freed
+	size      int64
+	err       error // the first reason to refuse it
 }
 
-const maxPutSize = 2 * tensor.MaxSize
+// maxSize bounds the memory for the checksums of one call.
+func (u *update) maxSize() int64 {
+	if u.dropsRest { // a whole store cannot be split over several calls
+		return 64 * tensor.MaxSize
+	}
+	return 2 * tensor.MaxSize
+}
 
 func newUpdate(n int) *update {
 	u := new(update)
@@ -123,13 +143,25 @@ func (u *update) add(info Info, from source) {
 	u.addChecked(info, size, err, from)
 }
 
+// addFrom adds a tensor whose bytes are the next ones of r.
+func (u *update) addFrom(info Info, r io.Reader) {
+	_, isHollow := r.(hollow.Data)
+	u.add(info, source{hollow: isHollow, fill: func(p []byte, off int64) error {
+		n, err := io.ReadFull(r, p)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			err = fmt.Errorf("got %d of %d bytes: %w", off+int64(n), info.Size(), io.ErrUnexpectedEOF)
+		}
+		return err
+	}})
+}
+
 func (u *update) addChecked(info Info, size int64, err error, from source) {
 	switch {
 	case u.err != nil:
 	case err != nil:
 		u.err = tensor.Failed(info.Name, err)
-	case u.size+size > maxPutSize: // before the checksums, which grow with it, are allocated
-		u.err = fmt.Errorf("the tensors of one call can hold %d TiB at most", maxPutSize>>40)
+	case u.size+size > u.maxSize():
+		u.err = fmt.Errorf("the tensors of one call can hold %d TiB at most", u.maxSize()>>40)
 	default:
 		u.names, u.entries = append(u.names, info.Name), append(u.entries, entryOfInfo(info, size))
 		u.sources, u.size = append(u.sources, from), u.size+size
@@ -181,7 +213,7 @@ func (s *Store) startPut(ctx context.Context, u *update, p *Pending, turns *sema
 
 // write writes u to new places, and makes it current after the earlier puts.
 func (s *Store) write(ctx context.Context, u *update, earlier []*Pending) error {
-	put, err := s.catalog.Working.Prepare(ctx, u.entries, func(i int) bool { return u.sources[i].zeros }, u.metadata)
+	put, err := s.catalog.Working.Prepare(ctx, u.entries, func(i int) bool { return u.sources[i].zeros }, u.metadata, u.dropsRest)
 	if err != nil {
 		return err
 	}

@@ -162,6 +162,48 @@ func WriteFile(name string, data []byte) error {
 	})
 }
 
+// WriteNew is WriteFile for a name that is not taken, and else fails with
+// fs.ErrExist. Of several processes only one succeeds, unless the filesystem has no
+// hard links. After a failure the file is not there.
+func WriteNew(name string, data []byte) (err error) {
+	f, err := create(name, name, openUnnamed)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(data); err == nil {
+		err = f.Sync()
+	}
+	if err == nil {
+		err = f.publishNew()
+	}
+	if err != nil {
+		return errors.Join(pathError("create", name, err), f.Abort())
+	}
+	if err = errors.Join(f.Abort(), SyncDir(f.Folder())); err != nil {
+		return errors.Join(err, os.Remove(name))
+	}
+	return nil
+}
+
+func (f *File) publishNew() error {
+	if f.temp == "" {
+		return sysio.LinkUnnamed(f.File, f.target)
+	}
+	if f.temp == f.target { // it was created there, exclusively
+		return f.publish()
+	}
+	if err := f.close(); err != nil {
+		return err
+	}
+	if err := os.Link(f.temp, f.target); err == nil || errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if _, err := os.Lstat(f.target); err == nil {
+		return fs.ErrExist
+	}
+	return f.publish()
+}
+
 // Link puts the file from at name too: as a hard link, or as a copy where the
 // filesystem has none. A symbolic link at name is replaced, not followed. The
 // change is durable after SyncDir.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
@@ -13,6 +14,7 @@ type Put struct {
 	*Hold
 	set       *WorkingSet
 	metadata  map[string]string
+	dropsRest bool
 	edits     []edit
 	plannedAt uint64 // the revision that edits are for, if they are not nil
 	installed bool
@@ -20,9 +22,10 @@ type Put struct {
 
 // Prepare takes all the space that entries and metadata need, so that a lack of
 // it shows before anything is written. The entries for which zeros reports true
-// get none. The working set keeps the entries.
-func (w *WorkingSet) Prepare(ctx context.Context, entries []*Entry, zeros func(i int) bool, metadata map[string]string) (*Put, error) {
-	p := &Put{set: w, metadata: metadata}
+// get none. The working set keeps the entries. With dropsRest, Install also removes
+// all other tensors and metadata.
+func (w *WorkingSet) Prepare(ctx context.Context, entries []*Entry, zeros func(i int) bool, metadata map[string]string, dropsRest bool) (*Put, error) {
+	p := &Put{set: w, metadata: metadata, dropsRest: dropsRest}
 	w.measureDrives(ctx, entries, zeros)
 	return p, w.withRoom(ctx, func() error {
 		w.changeMu.Lock()
@@ -94,6 +97,9 @@ func (p *Put) plan(entries []*Entry) error {
 		edits[i] = w.editTo(e.key(), e)
 	}
 	edits, err := w.appendPairs(edits, p.metadata)
+	if err == nil && p.dropsRest {
+		edits, err = p.appendRest(edits, entries)
+	}
 	if err == nil {
 		err = w.check(edits)
 	}
@@ -101,6 +107,27 @@ func (p *Put) plan(entries []*Entry) error {
 		p.edits, p.plannedAt = edits, w.revision
 	}
 	return err
+}
+
+// appendRest appends the removal of all that p does not bring.
+func (p *Put) appendRest(edits []edit, entries []*Entry) ([]edit, error) {
+	w := p.set
+	if w.sweeping {
+		return nil, ErrSweeping
+	}
+	brought := make(map[key]bool, len(entries)+len(p.metadata))
+	for _, e := range entries {
+		brought[e.key()] = true
+	}
+	for name := range p.metadata {
+		brought[key{name, true}] = true
+	}
+	for _, e := range slices.Concat(w.tensors.Values(), w.scratch.Values(), w.pairs.Values()) {
+		if !brought[e.key()] {
+			edits = append(edits, edit{e.key(), e, nil})
+		}
+	}
+	return edits, nil
 }
 
 // Plan does ahead of time a part of Install's work, which Install then checks.
@@ -126,6 +153,11 @@ func (p *Put) Install(ctx context.Context) error {
 		}
 		if p.installed = err == nil; p.installed {
 			w.apply(p.edits, nil)
+		}
+		if p.installed && p.dropsRest { // nothing that a failed sweep has spoiled is left
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.incomplete = false
 		}
 		return err
 	})

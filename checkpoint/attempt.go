@@ -1,0 +1,177 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint/internal/storage"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// An attempt is the folder of one launch within a step, as it was when it was listed.
+type attempt struct {
+	storage storage.Storage
+	step    int64
+	name    string
+	isLink  bool   // its folder or its step's is a symbolic link, so its files lie elsewhere
+	files   []file // sorted by name
+
+	// readRecords fills these in, if all ranks have finished.
+	records   []*record // by rank
+	badRecord error     // why one of them is of no use
+}
+
+func (a *attempt) folder() string          { return path.Join(stepFolder(a.step), attemptFolder(a.name)) }
+func (a *attempt) path(name string) string { return path.Join(a.folder(), name) }
+
+// listAgain returns the attempt as it is now.
+func (a *attempt) listAgain(ctx context.Context) (*attempt, error) {
+	entries, err := a.storage.List(ctx, a.folder())
+	now := &attempt{storage: a.storage, step: a.step, name: a.name, isLink: a.isLink}
+	for _, e := range entries {
+		if f, ok := parseFile(e); ok {
+			now.files = append(now.files, f)
+		}
+	}
+	slices.SortFunc(now.files, func(a, b file) int { return strings.Compare(a.Name, b.Name) })
+	return now, err
+}
+
+func (a *attempt) find(name string) (file, bool) {
+	i, ok := slices.BinarySearchFunc(a.files, name, func(f file, name string) int { return strings.Compare(f.Name, name) })
+	if !ok {
+		return file{}, false
+	}
+	return a.files[i], true
+}
+
+func (a *attempt) filesWhere(keep func(file) bool) (files []file) {
+	for _, f := range a.files {
+		if keep(f) {
+			files = append(files, f)
+		}
+	}
+	return files
+}
+
+func (a *attempt) recordFiles() []file {
+	return a.filesWhere(func(f file) bool { return f.kind == recordFile })
+}
+
+func (a *attempt) isSaving() bool { return slices.ContainsFunc(a.files, file.isLive) }
+
+// checkRanks returns an error if a record is from another number of ranks.
+func (a *attempt) checkRanks(rank, ranks int) error {
+	for _, f := range a.recordFiles() {
+		if f.ranks != ranks {
+			return fmt.Errorf("%w on the number of ranks: rank %d has %d, and rank %d has %d", ErrMismatch, f.rank, f.ranks, rank, ranks)
+		}
+	}
+	return nil
+}
+
+// checkFinished returns why the names of the files do not show that all ranks have finished.
+func (a *attempt) checkFinished() error {
+	records := a.recordFiles()
+	if len(records) == 0 {
+		return errors.New("no rank has finished")
+	}
+	ranks := records[0].ranks
+	if err := a.checkRanks(records[0].rank, ranks); err != nil || len(records) == ranks {
+		return err
+	}
+	for rank := 0; ; rank++ {
+		if _, ok := a.find(recordName(rank, ranks)); !ok {
+			return fmt.Errorf("only %d of %d ranks have finished; %s is missing", len(records), ranks, recordName(rank, ranks))
+		}
+	}
+}
+
+// readRecords reads the records if all ranks have finished. It fails only if it
+// cannot tell what they hold.
+func (a *attempt) readRecords(ctx context.Context) error {
+	if a.checkFinished() != nil {
+		return nil
+	}
+	files := a.recordFiles()
+	records, errs := make([]*record, len(files)), make([]error, len(files))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(storage.Parallel)
+	for _, f := range files {
+		group.Go(func() error {
+			rec, err := a.readRecord(ctx, f)
+			if records[f.rank], errs[f.rank] = rec, err; errors.Is(err, swap.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	// A record that is gone means that a removal has begun.
+	a.files = slices.DeleteFunc(a.files, func(f file) bool { return f.kind == recordFile && errors.Is(errs[f.rank], fs.ErrNotExist) })
+	if a.checkFinished() == nil {
+		a.records, a.badRecord = records, errors.Join(errs...)
+	}
+	return nil
+}
+
+// disagreeing returns the records of two ranks that disagree, or nil.
+func (a *attempt) disagreeing() (first, other *record) {
+	for _, rec := range a.records {
+		if first == nil {
+			first = rec
+		} else if rec != nil && rec.Fingerprint != first.Fingerprint {
+			return first, rec
+		}
+	}
+	return nil, nil
+}
+
+// isComplete reports whether all ranks have finished, and none is known to disagree.
+// Damage does not undo that: it is reported, and never passed over for an older state.
+func (a *attempt) isComplete() bool {
+	_, other := a.disagreeing()
+	return a.records != nil && other == nil
+}
+
+// whyIncomplete explains an attempt that is not complete.
+func (a *attempt) whyIncomplete(ctx context.Context) error {
+	if first, other := a.disagreeing(); other != nil {
+		return a.explainMismatch(ctx, first, other)
+	}
+	return a.checkFinished()
+}
+
+// began returns the first of the saves that made a complete attempt. A rank that
+// finishes late cannot make it later, so an attempt that Prune has seen to be older
+// than another never comes to replace it.
+func (a *attempt) began() saveID {
+	var ids []saveID
+	for rank, rec := range a.records {
+		if rec != nil {
+			ids = append(ids, rec.ID)
+		} else if id := lastSave(a.filesWhere(func(f file) bool { return f.rank == rank })); id != "" {
+			ids = append(ids, id)
+		}
+	}
+	if len(ids) == 0 {
+		return lastSave(a.files)
+	}
+	return slices.Min(ids)
+}
+
+func lastSave(files []file) (last saveID) {
+	for _, f := range files {
+		last = max(last, f.id)
+	}
+	return last
+}

@@ -1,0 +1,67 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// damage describes what is wrong with one of the attempt's files.
+func (a *attempt) damage(name, format string, args ...any) error {
+	return errorf(swap.ErrCorrupt, "%s is damaged: %s", a.path(name), fmt.Sprintf(format, args...))
+}
+
+func (a *attempt) missing(name string) error {
+	return errorf(swap.ErrCorrupt, "%s is missing", a.path(name))
+}
+
+// checkPresent compares files that a record promises with the listing.
+func (a *attempt) checkPresent(promised ...dataEntry) error {
+	for _, want := range promised {
+		switch f, ok := a.find(want.name); {
+		case !ok:
+			return a.missing(want.name)
+		case f.Size < want.size:
+			return a.damage(want.name, "it is too short, with %d of %d bytes", f.Size, want.size)
+		case f.Size > want.size:
+			return a.damage(want.name, "it is too long, with %d bytes instead of %d", f.Size, want.size)
+		}
+	}
+	return nil
+}
+
+// visibleDamage returns the damage of a complete attempt that shows without reading data.
+func (a *attempt) visibleDamage() error {
+	err := a.badRecord
+	for i := 0; i < len(a.records) && err == nil; i++ {
+		err = a.checkPresent(a.records[i].files()...)
+	}
+	return err
+}
+
+// readData reads from a file that a record promises.
+func (a *attempt) readData(ctx context.Context, name string, p []byte, off int64) error {
+	switch err := a.storage.ReadAt(ctx, a.path(name), p, off); {
+	case errors.Is(err, fs.ErrNotExist):
+		return a.missing(name)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return a.damage(name, "it is too short, and ends before byte %d", off+int64(len(p)))
+	default:
+		return err
+	}
+}
+
+// unlessRemoved keeps the work of a Prune or a Delete from being reported as damage.
+func (a *attempt) unlessRemoved(ctx context.Context, err error) error {
+	if !errors.Is(err, swap.ErrCorrupt) {
+		return err
+	}
+	if now, listErr := a.listAgain(ctx); listErr == nil && (now.checkFinished() != nil || lastSave(now.files) > lastSave(a.files)) {
+		return errorf(fs.ErrNotExist, "the step was removed while it was being read")
+	}
+	return err
+}

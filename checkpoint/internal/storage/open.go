@@ -1,0 +1,70 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gocloud.dev/blob"
+)
+
+var urlStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+
+// The drivers of these schemes ignore a URL's path, which people mean as a folder.
+var schemesWithoutPath = []string{"s3", "gs", "azblob"}
+
+// Open opens a folder, or a bucket by its gocloud URL. It changes nothing.
+func Open(ctx context.Context, location string) (Storage, error) {
+	if !urlStart.MatchString(location) {
+		return openFolder(location)
+	}
+	u, err := url.Parse(location)
+	if err != nil { // its text would show the URL
+		return nil, fmt.Errorf("the URL is not valid, and is not shown since it may hold credentials: %w", fs.ErrInvalid)
+	}
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil || u.Fragment != "" {
+		return nil, fmt.Errorf("the URL has a %%, ; or # that must be escaped: %w", fs.ErrInvalid)
+	}
+	if u.Scheme == "file" { // gocloud's driver never syncs
+		if u.Host != "" && u.Host != "localhost" {
+			return nil, fmt.Errorf("a file URL must begin with file:///: %w", fs.ErrInvalid)
+		}
+		return openFolder(path.Join(u.Path, query.Get("prefix")))
+	}
+	if hasUserInfo(u, query) {
+		return nil, fmt.Errorf("the URL holds a user name or a password, which drivers do not read; give credentials in the environment: %w", fs.ErrInvalid)
+	}
+	return openBucket(ctx, u, query)
+}
+
+func openBucket(ctx context.Context, u *url.URL, query url.Values) (*bucket, error) {
+	prefix := query.Get("prefix")
+	if slices.Contains(schemesWithoutPath, u.Scheme) {
+		prefix, u.Path, u.RawPath = u.Path+"/"+prefix, "", ""
+	}
+	if prefix = path.Clean("/" + prefix)[1:]; prefix != "" {
+		prefix += "/"
+	}
+	query.Del("prefix")
+	b := &bucket{location: u.Scheme + "://" + u.Host + strings.TrimSuffix(u.Path, "/") + "/" + prefix, secrets: secretsOf(query)}
+	if !blob.DefaultURLMux().ValidBucketScheme(u.Scheme) {
+		return nil, fmt.Errorf("this program has no driver for %s URLs; drivers are packages such as gocloud.dev/blob/s3blob: %w", u.Scheme, errors.ErrUnsupported)
+	}
+	u.RawQuery = query.Encode()
+	// Some drivers keep the context, to renew their credentials.
+	opened, err := blob.OpenBucket(context.WithoutCancel(ctx), u.String())
+	if err != nil {
+		return nil, b.failure("open", "", err)
+	}
+	if b.blobs = opened; prefix != "" {
+		b.blobs = blob.PrefixedBucket(opened, prefix)
+	}
+	return b, nil
+}

@@ -1,0 +1,224 @@
+package checkpoint
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+)
+
+// A manifest lists all tensors of a step, and says where one rank's shares of them lie.
+type manifest struct {
+	Version  int               `json:"version"`
+	Metadata map[string]string `json:"metadata"`
+	Shards   headerList        `json:"shards"`
+	Tensors  pieceList         `json:"tensors"`
+}
+
+// A shardHeader describes all that comes before the tensors of a shard.
+type shardHeader struct {
+	Size int64 `json:"header_size"`
+	checksums
+}
+
+// A piece is one rank's entry for a tensor. Its checksums are those of the rank's
+// share, even if another rank stores that.
+type piece struct {
+	whole
+	Shard  int   `json:"shard,omitempty"` // counts from 1; 0 if the rank stores none of it
+	Offset int64 `json:"offset,omitempty"`
+	checksums
+}
+
+// The lists check each element as they decode it, since a list of empty objects
+// would take many times its size in memory.
+type (
+	pieceList  []*piece // sorted by name
+	headerList []shardHeader
+)
+
+const (
+	maxManifestSize = 256 << 20
+	maxTensors      = safetensors.MaxTensors
+)
+
+func findPiece(pieces []*piece, name string) *piece {
+	i, ok := slices.BinarySearchFunc(pieces, name, func(p *piece, name string) int { return strings.Compare(p.Name, name) })
+	if !ok {
+		return nil
+	}
+	return pieces[i]
+}
+
+// isStoredBy reports whether rank writes its share of w. PyTorch's reader needs each
+// tensor at least once, and is misled by further empty shares.
+func (w *whole) isStoredBy(rank, ranks int) bool {
+	s := w.share(rank, ranks)
+	return rank == 0 || w.Cut != uncut && s.end > s.start
+}
+
+func (l *headerList) UnmarshalJSON(text []byte) error {
+	*l = nil
+	return eachElement(text, func(dec *json.Decoder) error {
+		if len(*l) == safetensors.MaxShards {
+			return fmt.Errorf("more than the limit of %d shards", safetensors.MaxShards)
+		}
+		*l = append(*l, shardHeader{})
+		return dec.Decode(&(*l)[len(*l)-1])
+	})
+}
+
+func (l *pieceList) UnmarshalJSON(text []byte) error {
+	*l = nil
+	return eachElement(text, func(dec *json.Decoder) error {
+		p := new(piece)
+		err := dec.Decode(p)
+		switch n := len(*l); {
+		case err != nil:
+			return err
+		case n == maxTensors:
+			return fmt.Errorf("more than the limit of %d tensors", maxTensors)
+		case n > 0 && (*l)[n-1].Name >= p.Name:
+			return fmt.Errorf("tensor %.200q is out of order", p.Name)
+		}
+		if err := p.measure(parameterOf(p.Name, *l)); err != nil {
+			return fmt.Errorf("tensor %.200q: %w", p.Name, err)
+		}
+		*l = append(*l, p)
+		return nil
+	})
+}
+
+// eachElement calls decode for each element of a JSON list.
+func eachElement(text []byte, decode func(*json.Decoder) error) error {
+	dec := json.NewDecoder(bytes.NewReader(text))
+	if start, _ := dec.Token(); start != json.Delim('[') {
+		return errors.New("want a list")
+	}
+	for dec.More() {
+		if err := decode(dec); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *manifest) encode() ([]byte, error) {
+	text, err := json.Marshal(m)
+	if len(text) >= maxManifestSize {
+		err = fmt.Errorf("the manifest would take %d bytes; the limit is %d", len(text), maxManifestSize)
+	}
+	return append(text, '\n'), err
+}
+
+func digest(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }
+
+// fingerprint returns a digest of all that the ranks must agree on.
+func (m *manifest) fingerprint() string {
+	h := sha256.New()
+	for _, p := range m.Tensors {
+		var sums []byte
+		if p.Cut == uncut {
+			sums = p.CRC32
+		}
+		fmt.Fprintf(h, "%x %s %v %s %x\n", p.Name, p.DType, p.Shape, p.Cut, sums)
+	}
+	return fmt.Sprintf("%x", h.Sum(nil))
+}
+
+// decodeManifest accepts only a manifest whose pieces are the shares of rec's rank,
+// and fill its shards exactly.
+func decodeManifest(text []byte, rec *record) (*manifest, error) {
+	if digest(text) != rec.ManifestSHA256 {
+		return nil, errors.New("it fails its checksum")
+	}
+	m := new(manifest)
+	switch err := json.Unmarshal(text, m); {
+	case err != nil:
+		return nil, err
+	case m.Version != rec.Version || len(m.Shards) != len(rec.ShardSizes) || m.fingerprint() != rec.Fingerprint:
+		return nil, errors.New("it does not fit its record")
+	}
+	for _, p := range m.Tensors {
+		if err := p.check(rec); err != nil {
+			return nil, fmt.Errorf("tensor %.200q: %w", p.Name, err)
+		}
+	}
+	for i, pieces := range m.byShard() {
+		if err := m.Shards[i].check(pieces, rec, rec.ShardSizes[i]); err != nil {
+			return nil, fmt.Errorf("shard %d: %w", i+1, err)
+		}
+	}
+	return m, nil
+}
+
+func (p *piece) check(rec *record) error {
+	if p.Cut == byBlocks && p.Shape[1] != p.blocksBefore(p.rows, rec.Ranks) {
+		return fmt.Errorf("shape %v does not fit its parameter", p.Shape)
+	}
+	if p.Shard < 0 || p.Shard > len(rec.ShardSizes) || p.isStoredBy(rec.Rank, rec.Ranks) != (p.Shard > 0) {
+		return fmt.Errorf("it cannot be in shard %d", p.Shard)
+	}
+	return p.checkCovers(p.size(rec))
+}
+
+// size returns the bytes of the share of rec's rank.
+func (p *piece) size(rec *record) int64 { return p.share(rec.Rank, rec.Ranks).Size() }
+
+func (h *shardHeader) check(pieces []*piece, rec *record, shardSize int64) error {
+	if h.Size < 1 || h.Size > shardSize {
+		return fmt.Errorf("a header of %d bytes", h.Size)
+	}
+	end := h.Size
+	for _, p := range pieces {
+		size := p.size(rec)
+		if size > 0 && p.Offset != end {
+			return fmt.Errorf("tensor %.200q is at byte %d; want %d", p.Name, p.Offset, end)
+		}
+		end += size
+	}
+	if end != shardSize {
+		return fmt.Errorf("its contents end at byte %d of %d", end, shardSize)
+	}
+	return h.checkCovers(h.Size)
+}
+
+// byShard returns the pieces of each shard, in the order of their bytes.
+func (m *manifest) byShard() [][]*piece {
+	shards := make([][]*piece, len(m.Shards))
+	for _, p := range m.Tensors {
+		if p.Shard > 0 {
+			shards[p.Shard-1] = append(shards[p.Shard-1], p)
+		}
+	}
+	for _, pieces := range shards {
+		slices.SortStableFunc(pieces, func(a, b *piece) int { return cmp.Compare(a.Offset, b.Offset) })
+	}
+	return shards
+}
+
+func (a *attempt) readManifest(ctx context.Context, rec *record) (*manifest, error) {
+	f := rec.manifestFile()
+	if err := a.checkPresent(f); err != nil {
+		return nil, err
+	}
+	text := make([]byte, f.size)
+	const step = 8 << 20 // each read has a time limit
+	for off := 0; off < len(text); off += step {
+		if err := a.readData(ctx, f.name, text[off:min(off+step, len(text))], int64(off)); err != nil {
+			return nil, err
+		}
+	}
+	m, err := decodeManifest(text, rec)
+	if err != nil {
+		return nil, a.damage(f.name, "%.1000v", err)
+	}
+	return m, nil
+}

@@ -1,0 +1,85 @@
+package checkpoint
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint/internal/storage"
+)
+
+// A marker is an empty file that says that a save is under way, so that Prune leaves
+// it alone. Its name says which process saves, and that process keeps its time fresh.
+const (
+	markerRefresh = time.Minute
+	markerExpiry  = 10 * time.Minute
+)
+
+type process struct {
+	machine string // the same for processes that can see each other's pid
+	pid     int
+}
+
+var thisProcess = sync.OnceValue(func() process {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, linkErr := os.Readlink("/proc/self/ns/pid")
+	if err != nil || linkErr != nil {
+		namespace = rand.Text() // so others go by the marker's age
+	}
+	sum := sha256.Sum256(append(boot, namespace...))
+	return process{fmt.Sprintf("%x", sum[:8]), os.Getpid()}
+})
+
+// runningSaves has the saveID of each save of this process that is under way.
+var runningSaves sync.Map
+
+// isLive reports whether f is the marker of a save that may still be running.
+func (f file) isLive() bool {
+	switch self := thisProcess(); {
+	case f.kind != markerFile:
+		return false
+	case f.process == self:
+		_, running := runningSaves.Load(f.id)
+		return running
+	case f.process.machine == self.machine && hasEnded(f.process.pid):
+		return false
+	}
+	return time.Since(f.Modified) < markerExpiry
+}
+
+func hasEnded(pid int) bool {
+	p, err := os.FindProcess(pid)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = p.Release() }() // it only closes a descriptor
+	return errors.Is(p.Signal(syscall.Signal(0)), os.ErrProcessDone)
+}
+
+// mark writes the marker of a save, and keeps it fresh until unmark, which must be
+// called even after an error.
+func mark(ctx context.Context, files storage.Storage, dir string, rank int, id saveID) (unmark func(context.Context), _ error) {
+	name := markerName(rank, id, thisProcess())
+	runningSaves.Store(id, true)
+	err := files.Touch(ctx, path.Join(dir, name))
+	ctx, stop := context.WithCancel(ctx)
+	var refreshing sync.WaitGroup
+	refreshing.Go(func() {
+		for storage.Sleep(ctx, markerRefresh) == nil {
+			_ = files.Touch(ctx, path.Join(dir, name)) // it takes many failures until the marker expires
+		}
+	})
+	return func(ctx context.Context) {
+		stop()
+		refreshing.Wait()
+		_ = files.Remove(ctx, dir, []string{name}) // then it expires, and Prune removes it
+		runningSaves.Delete(id)
+	}, err
+}

@@ -1,0 +1,42 @@
+package checkpoint
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+)
+
+// explainMismatch says how two ranks with different fingerprints differ.
+func (a *attempt) explainMismatch(ctx context.Context, x, y *record) error {
+	mx, errX := a.readManifest(ctx, x)
+	my, errY := a.readManifest(ctx, y)
+	if err := cmp.Or(errX, errY); err != nil {
+		return errorf(ErrMismatch, "ranks %d and %d disagree, and their manifests cannot say how: %s", x.Rank, y.Rank, err.Error())
+	}
+	return fmt.Errorf("%w %s", ErrMismatch, cmp.Or(difference(mx, my, x.Rank, y.Rank), difference(my, mx, y.Rank, x.Rank)))
+}
+
+// difference describes the first tensor of x that y lacks or has otherwise, or returns "".
+func difference(x, y *manifest, rankX, rankY int) string {
+	for _, p := range x.Tensors {
+		var how string
+		switch q := findPiece(y.Tensors, p.Name); {
+		case q == nil:
+			how = fmt.Sprintf("rank %d has it, and rank %d does not", rankX, rankY)
+		case p.DType != q.DType:
+			how = fmt.Sprintf("rank %d has the dtype %s, and rank %d has %s", rankX, p.DType, rankY, q.DType)
+		case p.Cut != q.Cut:
+			how = fmt.Sprintf("ranks %d and %d do not split it alike", rankX, rankY)
+		case !slices.Equal(p.Shape, q.Shape):
+			how = fmt.Sprintf("rank %d has the shape %v for the whole, and rank %d has %v", rankX, p.Shape, rankY, q.Shape)
+		case p.Cut == uncut && !bytes.Equal(p.CRC32, q.CRC32):
+			how = fmt.Sprintf("it is not in Split, so it must be the same on every rank, but its bytes differ between ranks %d and %d", rankX, rankY)
+		default:
+			continue
+		}
+		return fmt.Sprintf("on tensor %.200q: %s", p.Name, how)
+	}
+	return ""
+}

@@ -1,0 +1,267 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// SaveOptions are the settings of Save. The zero SaveOptions save the only rank.
+type SaveOptions struct {
+	Rank, Ranks int
+
+	// Attempt must be the same on all ranks of one launch, and new for each launch,
+	// such as a job's id with its restart count. It has up to 80 bytes of UTF-8.
+	// A single rank can do without, and then each Save is an attempt of its own.
+	Attempt string
+
+	// Split names the tensors that are cut by rows, each with the rows of the whole. The
+	// store must have the rows that Rows gives for its rank, even if those are none.
+	// A tensor named P/x is cut like P, unless it is a scalar. All other tensors must be
+	// the same on every rank. It must not change until Save returns.
+	Split map[string]int64
+
+	// BytesPerSecond, unless it is zero, limits how fast the store is read and the
+	// checkpoint written, so that training keeps most of the drive and the network.
+	BytesPerSecond int64
+
+	Progress swap.Progress
+}
+
+// Save writes the last commit of from as this rank's part of a step, and returns once
+// that is durable. It does not wait for other ranks. It reads through a view, so
+// training can go on. For a Save in the background, pass a view from Store.Snapshot,
+// or the next commit may come first.
+//
+// If it can see that this rank disagrees with another, it fails with ErrMismatch. A
+// Save that fails leaves the step as it was, and can be repeated. Once a rank has
+// finished a step, saving it again in the same attempt changes nothing: it succeeds if
+// the contents are the same, and else fails with fs.ErrExist. In a new attempt, the new
+// contents take over once all ranks have finished.
+func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts SaveOptions) error {
+	return r.call(ctx, fmt.Sprintf("save step %d to", step), func() (err error) {
+		if opts.Ranks, err = checkRank(opts.Rank, opts.Ranks); err != nil {
+			return err
+		}
+		if err := checkSave(step, from, opts); err != nil {
+			return err
+		}
+		view, err := from.Snapshot("")
+		if err != nil {
+			return err
+		}
+		defer view.Close()
+		s := new(save)
+		if s.contents, err = planContents(view, opts); err != nil {
+			return err
+		}
+		if err := s.begin(ctx, r, step, opts); err != nil {
+			return err
+		}
+		return s.run(ctx)
+	})
+}
+
+func checkSave(step int64, from *swap.Store, opts SaveOptions) error {
+	switch {
+	case from == nil:
+		return errNilStore
+	case opts.Attempt == "" && opts.Ranks > 1:
+		return errorf(fs.ErrInvalid, "several ranks need an Attempt, which is the same on all of them and new for each launch")
+	case len(opts.Attempt) > maxAttemptLength || !utf8.ValidString(opts.Attempt):
+		return errorf(fs.ErrInvalid, "Attempt must be at most %d bytes of UTF-8", maxAttemptLength)
+	case opts.BytesPerSecond < 0:
+		return errorf(fs.ErrInvalid, "BytesPerSecond is negative")
+	}
+	return checkStep(step)
+}
+
+// A save is one call of Save.
+type save struct {
+	contents *contents
+	attempt  *attempt // as it was last listed
+	record   *record
+}
+
+// cleanupTimeout bounds the work that goes on after a failure or a cancellation.
+const cleanupTimeout = 30 * time.Second
+
+func (s *save) begin(ctx context.Context, r *Repo, step int64, opts SaveOptions) error {
+	attempts, err := r.listAttempts(ctx, stepEntry{step: step})
+	if err != nil {
+		return err
+	}
+	var last saveID
+	for _, a := range attempts {
+		last = max(last, lastSave(a.files))
+	}
+	s.record = &record{Version: formatVersion, Step: step, Attempt: opts.Attempt, Rank: opts.Rank, Ranks: opts.Ranks, ID: newSaveID(last)}
+	if opts.Attempt == "" {
+		s.record.Attempt = string(s.record.ID)
+	}
+	s.attempt = &attempt{storage: r.files, step: step, name: s.record.Attempt}
+	if i := slices.IndexFunc(attempts, func(a *attempt) bool { return a.name == s.attempt.name }); i >= 0 {
+		s.attempt = attempts[i]
+	}
+	return s.attempt.checkRanks(opts.Rank, opts.Ranks)
+}
+
+func (s *save) recordName() string { return recordName(s.record.Rank, s.record.Ranks) }
+
+func (s *save) listAgain(ctx context.Context) error {
+	now, err := s.attempt.listAgain(ctx)
+	if err == nil {
+		s.attempt = now
+	}
+	return err
+}
+
+func (s *save) run(ctx context.Context) error {
+	a, rec := s.attempt, s.record
+	if _, finished := a.find(s.recordName()); finished {
+		return s.repeat(ctx)
+	}
+	// PyTorch would read the shards of a killed save along with the new ones.
+	ofRank := func(f file) bool { return f.rank == rec.Rank }
+	if slices.ContainsFunc(a.filesWhere(ofRank), file.isLive) {
+		return s.errBusy()
+	}
+	if removed, err := a.removeEnded(ctx, ofRank); err != nil {
+		return err
+	} else if !removed {
+		return s.errBusy()
+	}
+
+	unmark, err := mark(ctx, a.storage, a.folder(), rec.Rank, rec.ID)
+	keepData := false
+	defer func() { // also if Progress panics
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		if !keepData && s.listAgain(ctx) == nil {
+			// Whatever stays has no record, and Prune removes it.
+			_ = a.remove(ctx, s.attempt.filesWhere(func(f file) bool { return f.id == rec.ID && f.kind == dataFile }))
+		}
+		if unmark(ctx); !keepData {
+			_ = a.removeFolders(ctx)
+		}
+	}()
+	if err == nil {
+		err = s.contents.write(ctx, rec, func(name string, size int64, fill func(io.Writer) error) error {
+			return a.storage.Write(ctx, a.path(name), size, fill)
+		})
+	}
+	if err == nil {
+		keepData, err = s.publish(ctx)
+	}
+	return err
+}
+
+func (s *save) errBusy() error {
+	return errorf(fs.ErrExist, "another save of rank %d is under way in attempt %q; each launch needs a new Attempt", s.record.Rank, s.record.Attempt)
+}
+
+var errRemoved = errors.New("the step was deleted while it was being saved")
+
+// publish writes the record, and reports whether that may now refer to the data.
+func (s *save) publish(ctx context.Context) (keepData bool, _ error) {
+	if err := s.listAgain(ctx); err != nil {
+		return false, err
+	}
+	if err := s.attempt.checkRanks(s.record.Rank, s.record.Ranks); err != nil {
+		return false, err
+	}
+	if s.attempt.checkPresent(s.record.files()...) != nil {
+		return false, errRemoved
+	}
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	// From here on a cancellation would only leave open whether the step is complete.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	createErr := s.attempt.storage.Create(ctx, s.attempt.path(s.recordName()), s.record.encode())
+	listErr := s.listAgain(ctx)
+	switch {
+	case createErr == nil && listErr != nil:
+		return true, nil // this rank has finished, and readers compare the ranks too
+	case listErr != nil:
+		return true, errUnknownOutcome(createErr)
+	case createErr != nil:
+		// The write may have got through although its answer did not.
+		f, ok := s.attempt.find(s.recordName())
+		if !ok {
+			return true, createErr // it may even get through yet
+		}
+		stored, err := s.attempt.readRecord(ctx, f)
+		if err != nil {
+			return true, errUnknownOutcome(createErr)
+		}
+		if stored.ID != s.record.ID {
+			return false, s.compare(ctx, stored)
+		}
+	}
+	if s.attempt.checkPresent(s.record.files()...) != nil {
+		err := s.attempt.storage.Remove(ctx, s.attempt.folder(), []string{s.recordName()})
+		return err != nil, errors.Join(errRemoved, err)
+	}
+	return true, s.checkOthers(ctx, s.record)
+}
+
+func errUnknownOutcome(err error) error {
+	return fmt.Errorf("all data is stored, but the record may or may not be; saving again settles that: %w", err)
+}
+
+// repeat is a Save of a rank that has finished before. It writes nothing.
+func (s *save) repeat(ctx context.Context) error {
+	f, _ := s.attempt.find(s.recordName())
+	stored, err := s.attempt.readRecord(ctx, f)
+	if err != nil {
+		return err
+	}
+	err = s.contents.write(ctx, s.record, func(_ string, _ int64, fill func(io.Writer) error) error { return fill(io.Discard) })
+	if err != nil {
+		return err
+	}
+	return s.compare(ctx, stored)
+}
+
+// compare succeeds if the rank's earlier save has stored what this one would.
+func (s *save) compare(ctx context.Context, stored *record) error {
+	if stored.ManifestSHA256 != s.record.ManifestSHA256 {
+		return errorf(fs.ErrExist, "rank %d has already saved other contents in attempt %q; delete the step, or use a new Attempt on all ranks", stored.Rank, stored.Attempt)
+	}
+	if err := s.attempt.checkPresent(stored.files()...); err != nil {
+		return err
+	}
+	return s.checkOthers(ctx, stored)
+}
+
+// checkOthers returns how own disagrees with the ranks that have finished. The last rank
+// compares all, and the others only one, or the reads would grow with the square of the
+// ranks. A record that cannot be read is left to the readers of the step.
+func (s *save) checkOthers(ctx context.Context, own *record) error {
+	a := s.attempt
+	if err := a.checkRanks(own.Rank, own.Ranks); err != nil {
+		return err
+	}
+	if a.readRecords(ctx) == nil && a.records != nil {
+		if first, other := a.disagreeing(); other != nil {
+			return a.explainMismatch(ctx, first, other)
+		}
+		return nil
+	}
+	others := a.filesWhere(func(f file) bool { return f.kind == recordFile && f.rank != own.Rank })
+	if len(others) > 0 {
+		if other, err := a.readRecord(ctx, others[0]); err == nil && other.Fingerprint != own.Fingerprint {
+			return a.explainMismatch(ctx, other, own)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+// A stepEntry is a step's folder.
+type stepEntry struct {
+	step   int64
+	isLink bool
+}
+
+// steps lists the steps that have a folder, highest first.
+func (r *Repo) steps(ctx context.Context) (steps []stepEntry, _ error) {
+	entries, err := r.files.List(ctx, "")
+	for _, e := range entries {
+		if step, ok := parseStepFolder(e.Name); ok && e.IsFolder {
+			steps = append(steps, stepEntry{step, e.IsLink})
+		}
+	}
+	slices.SortFunc(steps, func(a, b stepEntry) int { return cmp.Compare(b.step, a.step) })
+	return steps, err
+}
+
+func checkStep(step int64) error {
+	if step < 0 {
+		return errorf(fs.ErrInvalid, "a step cannot be negative")
+	}
+	return nil
+}
+
+// listAttempts lists the attempts of a step, with their files.
+func (r *Repo) listAttempts(ctx context.Context, s stepEntry) (attempts []*attempt, _ error) {
+	entries, err := r.files.List(ctx, stepFolder(s.step))
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		if name, ok := parseAttemptFolder(e.Name); ok && e.IsFolder {
+			a, err := (&attempt{storage: r.files, step: s.step, name: name, isLink: s.isLink || e.IsLink}).listAgain(ctx)
+			if err != nil {
+				return nil, err
+			}
+			attempts = append(attempts, a)
+		}
+	}
+	return attempts, nil
+}
+
+// inspect returns the attempts of a step with their records, oldest first, and the
+// one that readers use. That is the last complete one, or nil.
+func (r *Repo) inspect(ctx context.Context, s stepEntry) (attempts []*attempt, chosen *attempt, err error) {
+	if attempts, err = r.listAttempts(ctx, s); err != nil {
+		return nil, nil, err
+	}
+	for _, a := range attempts {
+		if err := a.readRecords(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	slices.SortFunc(attempts, func(a, b *attempt) int {
+		return cmp.Or(cmp.Compare(a.began(), b.began()), strings.Compare(a.name, b.name))
+	})
+	for _, a := range attempts {
+		if a.isComplete() {
+			chosen = a
+		}
+	}
+	return attempts, chosen, nil
+}
+
+// completeAttempt returns the attempt that readers of step use, or says why there is none.
+func (r *Repo) completeAttempt(ctx context.Context, step int64) (*attempt, error) {
+	if err := checkStep(step); err != nil {
+		return nil, err
+	}
+	attempts, chosen, err := r.inspect(ctx, stepEntry{step: step})
+	if err != nil || chosen != nil {
+		return chosen, err
+	}
+	if a := lastWithFiles(attempts); a != nil {
+		return nil, errorf(fs.ErrNotExist, "the step is not complete: in attempt %q, %w", a.name, a.whyIncomplete(ctx))
+	}
+	return nil, errNoStep
+}
+
+var errNoStep = errorf(fs.ErrNotExist, "there is no such step")
+
+func lastWithFiles(attempts []*attempt) *attempt {
+	for _, a := range slices.Backward(attempts) {
+		if len(a.files) > 0 {
+			return a
+		}
+	}
+	return nil
+}
+
+// Latest returns the highest complete step. If there is none, its error matches
+// fs.ErrNotExist, which no other failure does. It reads only the records of that step
+// and of higher ones. If one of that step's records is damaged, it fails with
+// swap.ErrCorrupt instead of going back to an older step in silence.
+//
+// If an earlier launch may still be saving, let one rank call it and tell the others.
+func (r *Repo) Latest(ctx context.Context) (step int64, _ error) {
+	err := r.call(ctx, "find the latest step of", func() error {
+		a, err := r.latest(ctx)
+		if err != nil {
+			return err
+		}
+		if a.badRecord != nil {
+			return fmt.Errorf("%w; delete step %d to go on from an older one", a.badRecord, a.step)
+		}
+		step = a.step
+		return nil
+	})
+	return step, err
+}
+
+func (r *Repo) latest(ctx context.Context) (*attempt, error) {
+	// During a search, a step may become complete and the one before it be pruned. So
+	// there is no step only if two searches in a row list the same steps and find none.
+	const searches = 100
+	var before []stepEntry
+	for i := range searches {
+		steps, err := r.steps(ctx)
+		if err != nil {
+			return nil, err
+		}
+		var highest *attempt
+		for _, s := range steps {
+			attempts, chosen, err := r.inspect(ctx, s)
+			if err != nil || chosen != nil {
+				return chosen, err
+			}
+			highest = cmp.Or(highest, lastWithFiles(attempts))
+		}
+		switch same := i > 0 && slices.Equal(steps, before); {
+		case same && highest == nil:
+			return nil, errorf(fs.ErrNotExist, "there is no checkpoint")
+		case same:
+			return nil, errorf(fs.ErrNotExist, "no step is complete: in attempt %q of step %d, %w", highest.name, highest.step, highest.whyIncomplete(ctx))
+		}
+		before = steps
+	}
+	return nil, fmt.Errorf("the steps changed during each of %d searches", searches)
+}
