@@ -60,10 +60,14 @@ func (r *Repo) List(ctx context.Context) (list []Info, _ error) {
 }
 
 func (a *attempt) info(ctx context.Context, chosen bool) Info {
-	info := Info{Step: a.step, Attempt: a.name, Time: a.began().time(), Folder: a.storage.Locate(a.folder())}
+	began := a.began()
+	info := Info{Step: a.step, Attempt: a.name, Time: began.time(), Folder: a.storage.Locate(a.folder())}
 	for _, f := range a.files {
 		info.Size += f.Size
 		info.Ranks = max(info.Ranks, f.ranks)
+		if began == "" && f.Modified.After(info.Time) { // only records are left, and none can be read
+			info.Time = f.Modified
+		}
 	}
 	switch {
 	case chosen:

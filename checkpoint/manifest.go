@@ -58,10 +58,10 @@ func findPiece(pieces []*piece, name string) *piece {
 }
 
 // isStoredBy reports whether rank writes its share of w. PyTorch's reader needs each
-// tensor at least once, and is misled by further empty shares.
+// tensor at least once, and is misled by further shares without rows.
 func (w *whole) isStoredBy(rank, ranks int) bool {
 	s := w.share(rank, ranks)
-	return rank == 0 || w.Cut != uncut && s.end > s.start
+	return rank == 0 || w.Cut == byRows && s.Shape[0] > 0 || w.Cut == byBlocks && s.end > s.start
 }
 
 func (l *headerList) UnmarshalJSON(text []byte) error {

@@ -46,7 +46,10 @@ const (
 
 func (rec *record) encode() []byte {
 	text, _ := json.Marshal(rec) // it has nothing that could fail
-	rest := append(text[1:], '\n')
+	return withChecksum(append(text[1:], '\n'))
+}
+
+func withChecksum(rest []byte) []byte {
 	return append(fmt.Appendf(nil, recordStart, crc32.ChecksumIEEE(rest)), rest...)
 }
 
@@ -56,8 +59,7 @@ var errNewer = errorf(swap.ErrNewerFormat, "it needs a later release")
 func decodeRecord(text []byte) (*record, error) {
 	rec := new(record)
 	err := json.Unmarshal(text, rec) // a later version's fields may have other types
-	rest := text[min(recordStartLength, len(text)):]
-	intact := bytes.HasPrefix(text, fmt.Appendf(nil, recordStart, crc32.ChecksumIEEE(rest)))
+	intact := bytes.Equal(text, withChecksum(text[min(recordStartLength, len(text)):]))
 	switch {
 	case rec.Version > formatVersion && intact:
 		return nil, fmt.Errorf("it has version %d, and this release reads version %d: %w", rec.Version, formatVersion, errNewer)

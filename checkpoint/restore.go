@@ -22,8 +22,8 @@ type RestoreOptions struct {
 }
 
 // Restore replaces all contents of into with this rank's share of a complete step, and
-// commits. If it fails, the store is as it was. The store needs room for the new
-// contents beside the old, and keeps its snapshots.
+// commits. If it fails, the store is as it was; only if its own commit fails is it rolled
+// back too. It needs room for the new contents beside the old, and keeps its snapshots.
 //
 // The rank gets the rows that Rows gives it of each tensor that was split, and all of
 // each other. It gets its own metadata if the number of ranks is the same, and else that

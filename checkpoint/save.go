@@ -40,11 +40,11 @@ type SaveOptions struct {
 // training can go on. For a Save in the background, pass a view from Store.Snapshot,
 // or the next commit may come first.
 //
-// If it can see that this rank disagrees with another, it fails with ErrMismatch. A
-// Save that fails leaves the step as it was, and can be repeated. Once a rank has
-// finished a step, saving it again in the same attempt changes nothing: it succeeds if
-// the contents are the same, and else fails with fs.ErrExist. In a new attempt, the new
-// contents take over once all ranks have finished.
+// If it can see that this rank disagrees with another, it fails with ErrMismatch, and
+// only a new attempt can complete the step. After any other failure it can be repeated.
+// Once a rank has finished a step, saving it again in the same attempt changes nothing:
+// it succeeds if the contents are the same, and else fails with fs.ErrExist. In a new
+// attempt, the new contents take over once all ranks have finished.
 func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts SaveOptions) error {
 	return r.call(ctx, fmt.Sprintf("save step %d to", step), func() (err error) {
 		if opts.Ranks, err = checkRank(opts.Rank, opts.Ranks); err != nil {
@@ -154,7 +154,7 @@ func (s *save) run(ctx context.Context) error {
 	}()
 	if err == nil {
 		err = s.contents.write(ctx, rec, func(name string, size int64, fill func(io.Writer) error) error {
-			return a.storage.Write(ctx, a.path(name), size, fill)
+			return explainRemoval(a.storage.Write(ctx, a.path(name), size, fill))
 		})
 	}
 	if err == nil {
@@ -168,6 +168,14 @@ func (s *save) errBusy() error {
 }
 
 var errRemoved = errors.New("the step was deleted while it was being saved")
+
+// explainRemoval explains a write that failed because its folder was gone.
+func explainRemoval(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %w", errRemoved, err)
+	}
+	return err
+}
 
 // publish writes the record, and reports whether that may now refer to the data.
 func (s *save) publish(ctx context.Context) (keepData bool, _ error) {
@@ -197,7 +205,7 @@ func (s *save) publish(ctx context.Context) (keepData bool, _ error) {
 		// The write may have got through although its answer did not.
 		f, ok := s.attempt.find(s.recordName())
 		if !ok {
-			return true, createErr // it may even get through yet
+			return true, explainRemoval(createErr) // it may even get through yet
 		}
 		stored, err := s.attempt.readRecord(ctx, f)
 		if err != nil {

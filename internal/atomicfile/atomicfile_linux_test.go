@@ -2,11 +2,13 @@ package atomicfile
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -122,5 +124,37 @@ func TestLink(t *testing.T) {
 			check(t, Link("./from", "./to"))
 			wantFolder(t, dir, "blob=old", "from=new", "to=new")
 		})
+	}
+}
+
+func TestOnlyOneWriteNewSucceeds(t *testing.T) {
+	dir := t.TempDir()
+	errs := make([]error, 8)
+	var writers sync.WaitGroup
+	for i := range errs {
+		writers.Go(func() { errs[i] = WriteNew(filepath.Join(dir, "file"), []byte(fmt.Sprint(i))) })
+	}
+	writers.Wait()
+	winner := slices.Index(errs, nil)
+	for i, err := range errs {
+		if i != winner && !errors.Is(err, fs.ErrExist) {
+			t.Errorf("writer %d got %v", i, err)
+		}
+	}
+	wantFolder(t, dir, fmt.Sprint("file=", winner))
+}
+
+func TestPublishNewFromAHiddenFile(t *testing.T) {
+	dir := t.TempDir()
+	for i, want := range []error{nil, fs.ErrExist} {
+		f, err := create("file", filepath.Join(dir, "file"), noUnnamed)
+		check(t, err)
+		_, err = fmt.Fprint(f, i)
+		check(t, err)
+		if err := f.publishNew(); !errors.Is(err, want) {
+			t.Errorf("writer %d got %v; want %v", i, err, want)
+		}
+		check(t, f.Abort())
+		wantFolder(t, dir, "file=0")
 	}
 }

@@ -52,6 +52,9 @@ func (r *recorder) scan() tree {
 			now[path[len(r.root)+1:]] = inode(info)
 			if _, seen := r.data[inode(info)]; !seen && !info.IsDir() {
 				r.data[inode(info)] = []byte{}
+				f, err := os.Open(path)
+				r.note(err)
+				r.held = append(r.held, f)
 			}
 		}
 		return err

@@ -38,6 +38,7 @@ func (t rig) useEverything(direct bool) {
 	t.run("handle", rig.useHandle)
 	t.run("streams", rig.useStreams)
 	t.run("store", rig.useStore)
+	t.run("checkpoints", rig.useCheckpoints)
 	t.run("aioswap", func(t rig) { t.folder().useAioswap(direct) })
 	t.run("aiobench", func(t rig) { t.folder().useAiobench(direct) })
 }

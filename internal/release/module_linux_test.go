@@ -101,7 +101,7 @@ func TestStoreLayersPointOneWay(t *testing.T) {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	levels := []string{"half", "pinmem", "device", "aio", "handle", "swap", "optim", "bench", "cmd"}
+	levels := []string{"half", "pinmem", "device", "aio", "handle", "swap", "optim", "checkpoint", "bench", "cmd"}
 	level := func(path string) int {
 		top, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
 		return slices.Index(levels, top)
@@ -123,6 +123,16 @@ func TestImportsPointOneWay(t *testing.T) {
 			} else if !ours && lean && strings.Contains(host, ".") && !strings.HasPrefix(dep, "golang.org/x/sys/") {
 				t.Errorf("%s links %s", path, dep)
 			}
+		}
+	}
+}
+
+// A cloud's SDK adds many megabytes to a program, so the program must be the one to ask for it.
+func TestOnlyAioswapLinksABucketDriver(t *testing.T) {
+	driver := regexp.MustCompile(`(?m)^(gocloud\.dev/blob/\w+blob|github\.com/aws/.*)$`)
+	for pkg, want := range map[string]bool{"./checkpoint": false, "./cmd/aiobench": false, "./cmd/aioswap": true} {
+		if found := driver.FindString(run(t, root, nil, "go", "list", "-deps", pkg)); (found != "") != want {
+			t.Errorf("%s links the driver %q; want one: %t", pkg, found, want)
 		}
 	}
 }
