@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -94,6 +95,21 @@ var forWriting = swap.Options{MustExist: true}
 // withStore runs do on the open store.
 func withStore(cmd *cobra.Command, path string, opts swap.Options, do func(*swap.Store) error) error {
 	return withStoreOf(cmd, pathsOf(cmd, path), opts, do)
+}
+
+// withStoreOrNew is withStore that creates a missing store, and removes it again if do fails before it commits.
+func withStoreOrNew(cmd *cobra.Command, path string, do func(*swap.Store) error) error {
+	absent := slices.DeleteFunc(pathsOf(cmd, path), func(path string) bool { return !isAbsent(path) })
+	return withStore(cmd, path, swap.Options{}, func(store *swap.Store) error {
+		err := do(store)
+		// Another process may have made the store meanwhile, and committed.
+		if err != nil && len(absent) == len(store.Members()) && store.Stats().Generation == 0 {
+			for _, path := range absent {
+				err = errors.Join(err, atomicfile.Remove(path))
+			}
+		}
+		return err
+	})
 }
 
 func withStoreOf(cmd *cobra.Command, paths []string, opts swap.Options, do func(*swap.Store) error) error {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
 	"github.com/nvmeaio/nvmeaio/internal/cli"
 	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
@@ -26,10 +25,7 @@ PATH is a file, a shard index or a model's folder. STORE is created if it does n
 Tensors of the same names are replaced. If the import fails, nothing has changed.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			absent := slices.DeleteFunc(pathsOf(cmd, args[0]), func(path string) bool { return !isAbsent(path) })
-			return withStore(cmd, args[0], swap.Options{}, func(store *swap.Store) error {
-				// Another process may have made the store meanwhile.
-				created := len(absent) == len(store.Members()) && store.Stats().Generation == 0
+			return withStoreOrNew(cmd, args[0], func(store *swap.Store) error {
 				moved, err := withBar(cmd, "importing", func(p swap.Progress) error {
 					opts.Progress = p
 					if err := store.Import(cmd.Context(), args[1], opts); err != nil {
@@ -38,9 +34,6 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 					return store.Commit(cmd.Context())
 				})
 				if err != nil {
-					for i := 0; created && i < len(absent); i++ {
-						err = errors.Join(err, atomicfile.Remove(absent[i]))
-					}
 					return err
 				}
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "imported %s; the store has %s\n", size.Format(moved), countTensors(store.Stats().Tensors))
