@@ -1,5 +1,6 @@
-// Aioswap moves safetensors models in and out of a tensor store, and inspects
-// and maintains stores. Run aioswap --help, or see docs/aioswap.md.
+// Aioswap moves safetensors models in and out of a tensor store, inspects and
+// maintains stores, and saves and restores their checkpoints.
+// Run aioswap --help, or see docs/aioswap.md.
 package main
 
 import (
@@ -25,11 +26,11 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "aioswap",
-		Short: "Import, export, inspect and maintain a tensor store",
+		Short: "Import, export, inspect, maintain and checkpoint a tensor store",
 		Long: `aioswap works on a store: named tensors, each under checksums, in one file or
 in one on each of several drives. STORE is any one of those files.
 A command that changes a store does all of its change or none, also if it is killed.
-Only create and import make a store.`,
+Only create, import and restore make a store.`,
 		Example: `  aioswap import model.swap ~/models/llama
   aioswap ls model.swap
   aioswap export model.swap out.safetensors`,
@@ -37,9 +38,11 @@ Only create and import make a store.`,
 	root.AddCommand(
 		createCommand(), importCommand(), exportCommand(), lsCommand(), infoCommand(), checkCommand(),
 		rmCommand(), compactCommand(), snapshotCommand(), memberCommand(),
+		saveCommand(), restoreCommand(), checkpointsCommand(),
 	)
 	addMemberFlag(root)
 	escapeErrors(root)
+	hideCredentials(root, os.Args[1:])
 	return root
 }
 

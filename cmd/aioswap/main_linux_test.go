@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -31,6 +32,9 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("NVMEAIO_BACKEND", os.Getenv("NVMEAIO_BACKEND"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+			env.Setenv("AWS_ACCESS_KEY_ID", "dummy-id")
+			env.Setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
@@ -65,6 +69,9 @@ func TestScripts(t *testing.T) {
 				ts.Defer(func() { _ = store.Close() })
 				ts.Check(store.PutZeros(context.Background(), swap.Info{Name: "uncommitted", DType: swap.U8}))
 			},
+			"rows": rowsCommand,
+			"find": findCommand,
+			"s3":   s3Command,
 			// status N ARG... runs aioswap and checks its exit status.
 			"status": func(ts *testscript.TestScript, _ bool, args []string) {
 				exit, ok := errors.AsType[*exec.ExitError](ts.Exec("aioswap", args[1:]...))
@@ -138,7 +145,25 @@ func TestKilledExport(t *testing.T) {
 
 func TestProgressOnATerminal(t *testing.T) {
 	t.Chdir(t.TempDir())
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	importFilled(t, "store", 1)
+	for _, c := range []struct{ args, verb string }{
+		{"check store", "checking"},
+		{"save store run --step 1", "saving"},
+		{"restore store run", "restoring"},
+		{"checkpoints verify run", "verifying"},
+		{"checkpoints prune run --keep 1", "pruning"},
+		{"checkpoints rm run 1", "removing"},
+	} {
+		if shown := runOnATerminal(t, strings.Fields(c.args)); !bytes.Contains(shown, []byte(c.verb)) || !bytes.Contains(shown, []byte("%")) {
+			t.Errorf("for %s, the terminal shows %q", c.args, shown)
+		}
+	}
+}
+
+// runOnATerminal returns what aioswap writes to standard error if that is a terminal.
+func runOnATerminal(t *testing.T, args []string) []byte {
+	t.Helper()
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	if err != nil {
 		testenv.Skip(t, "no terminal: %v", err)
@@ -149,13 +174,12 @@ func TestProgressOnATerminal(t *testing.T) {
 	noError(t, err)
 	terminal, err := os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	noError(t, err)
-	cmd := exec.Command("aioswap", "check", "store")
+	cmd := exec.Command("aioswap", args...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "TERM=xterm"), terminal
 	noError(t, errors.Join(cmd.Start(), terminal.Close()))
 	shown, _ := io.ReadAll(master) // ends with EIO when the command does
-	if noError(t, cmd.Wait()); !bytes.Contains(shown, []byte("checking")) || !bytes.Contains(shown, []byte("%")) {
-		t.Errorf("the terminal shows %q", shown)
-	}
+	noError(t, cmd.Wait())
+	return shown
 }
 
 func TestSnapshotNamesStayText(t *testing.T) {

@@ -53,11 +53,17 @@ func escape(s string) string {
 
 type printableError struct{ error }
 
-func (e printableError) Error() string {
-	return escape(strings.TrimPrefix(e.error.Error(), "swap: "))
-}
+func (e printableError) Error() string { return escape(message(e.error)) }
 
 func (e printableError) Unwrap() error { return e.error }
+
+// message is the text of err without the name of its package.
+func message(err error) string {
+	return strings.TrimPrefix(strings.TrimPrefix(err.Error(), "swap: "), "checkpoint: ")
+}
+
+// oneLine is escape for text that must stay on its line.
+func oneLine(s string) string { return escape(strings.ReplaceAll(s, "\n", "; ")) }
 
 func printJSON(w io.Writer, v any) error { return cli.PrintJSON(escaper{w}, v) }
 

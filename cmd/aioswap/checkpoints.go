@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint"
+	"github.com/nvmeaio/nvmeaio/internal/size"
+)
+
+func checkpointsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "checkpoints",
+		Short: "List, verify, prune and remove the steps of a checkpoint folder or bucket",
+		Long:  "These commands work on what save writes and restore reads, also while a job is saving.\n\n" + repoHelp,
+		Example: `  aioswap checkpoints ls /shared/run
+  aioswap checkpoints verify s3://bucket/run --step 1000
+  aioswap checkpoints prune /shared/run --keep 3
+  aioswap checkpoints rm /shared/run --after 1000`,
+		Args: subcommands("ls, verify, prune or rm"),
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(listCheckpointsCommand(), verifyCommand(), pruneCommand(), removeStepsCommand())
+	return cmd
+}
+
+type attemptRow struct {
+	Step    int64            `json:"step"`
+	Attempt string           `json:"attempt"`
+	State   checkpoint.State `json:"state"`
+	Reason  string           `json:"reason,omitempty"`
+	Ranks   int              `json:"ranks"`
+	Size    int64            `json:"size"`
+	Time    time.Time        `json:"time"`
+	Folder  string           `json:"folder"`
+}
+
+// isChosen reports whether restore would read this attempt for its step.
+func (r attemptRow) isChosen() bool {
+	return r.State == checkpoint.Complete || r.State == checkpoint.Damaged
+}
+
+func (r attemptRow) name() string { return fmt.Sprintf("step %d, attempt %q", r.Step, r.Attempt) }
+
+// listAttempts returns the attempts, lowest step first.
+func listAttempts(ctx context.Context, repo *checkpoint.Repo) ([]attemptRow, error) {
+	infos, err := repo.List(ctx)
+	rows := make([]attemptRow, len(infos))
+	for i, a := range infos {
+		rows[i] = attemptRow{Step: a.Step, Attempt: a.Attempt, State: a.State, Ranks: a.Ranks, Size: a.Size, Time: a.Time.UTC(), Folder: a.Folder}
+		if a.Err != nil {
+			rows[i].Reason = a.Err.Error()
+		}
+	}
+	return rows, err
+}
+
+// stepsWhere returns the steps that have a chosen attempt, highest first.
+func stepsWhere(rows []attemptRow, chosen func(attemptRow) bool) (steps []int64) {
+	for _, r := range slices.Backward(rows) {
+		if chosen(r) {
+			steps = append(steps, r.Step)
+		}
+	}
+	return slices.Compact(steps)
+}
+
+func listCheckpointsCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "ls REPO",
+		Short: "List the steps: state, ranks, size, time and folder",
+		Long: `ls prints a line for each attempt to save a step, lowest step first, and then says why any
+is not complete. FOLDER is what PyTorch's HuggingFaceStorageReader takes. The states are:
+
+  complete    what restore reads for its step
+  damaged     the same, but a file is missing or has the wrong size, or a record is bad
+  superseded  complete, but so is a later attempt of its step
+  saving      a rank is writing now
+  incomplete  ranks are missing, or disagree
+
+ls reads no data, so it takes verify to rule out damage.`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withExistingRepo(cmd, args[0], func(repo *checkpoint.Repo) error {
+				rows, err := listAttempts(cmd.Context(), repo)
+				if err != nil {
+					return err
+				}
+				if asJSON {
+					return printJSON(cmd.OutOrStdout(), rows)
+				}
+				return printAttempts(cmd.OutOrStdout(), rows)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON, with sizes in bytes")
+	return cmd
+}
+
+func printAttempts(out io.Writer, rows []attemptRow) error {
+	return printTable(out, func(w io.Writer) {
+		fmt.Fprintln(w, "STEP\tSTATE\tRANKS\tSIZE\tTIME\tFOLDER")
+		for _, r := range rows {
+			ranks := "-" // unknown until one has finished
+			if r.Ranks > 0 {
+				ranks = strconv.Itoa(r.Ranks)
+			}
+			fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", r.Step, r.State, ranks, size.Format(r.Size), r.Time.Format(time.RFC3339), printable(r.Folder))
+		}
+		gap := "\n"
+		for _, r := range rows {
+			if r.Reason != "" {
+				fmt.Fprintf(w, "%s%s: %s\n", gap, r.name(), oneLine(r.Reason))
+				gap = ""
+			}
+		}
+	})
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint"
+	"github.com/nvmeaio/nvmeaio/internal/size"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+func verifyCommand() *cobra.Command {
+	var step int64
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "verify REPO",
+		Short: "Read the complete steps and report any damage",
+		Long: `verify checks every byte of each complete step, highest first, or of the one that --step names.
+It changes nothing. It names each file that is damaged or missing, and goes on with the next.
+It exits with status 1 if a step is damaged or could not be read, or if none is complete.`,
+		Args: operands,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withExistingRepo(cmd, args[0], func(repo *checkpoint.Repo) (err error) {
+				steps := []int64{step}
+				if step == noStep {
+					if steps, err = completeSteps(cmd.Context(), repo); err != nil {
+						return err
+					}
+				}
+				return verifySteps(cmd, repo, steps, asJSON)
+			})
+		},
+	}
+	stepFlag(cmd, &step, "step", "only the step of this `number`")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the results as JSON, with sizes in bytes")
+	return cmd
+}
+
+// completeSteps returns the steps that restore would read, highest first, or says why there is none.
+func completeSteps(ctx context.Context, repo *checkpoint.Repo) ([]int64, error) {
+	rows, err := listAttempts(ctx, repo)
+	if steps := stepsWhere(rows, attemptRow.isChosen); err != nil || len(steps) > 0 {
+		return steps, err
+	}
+	step, err := repo.Latest(ctx)
+	return []int64{step}, err
+}
+
+// The results of verifying a step.
+const (
+	intact     = "ok"
+	damaged    = "damaged"
+	unreadable = "unreadable"
+)
+
+type verdict struct {
+	Step     int64    `json:"step"`
+	Result   string   `json:"result"`
+	Size     int64    `json:"size"`
+	Findings []string `json:"findings"`
+}
+
+func verifySteps(cmd *cobra.Command, repo *checkpoint.Repo, steps []int64, asJSON bool) error {
+	var verdicts []verdict
+	var gone error
+	for _, step := range steps {
+		checked, err := withBar(cmd, fmt.Sprintf("step %d: verifying", step), func(p swap.Progress) error {
+			return repo.VerifyWithProgress(cmd.Context(), step, p)
+		})
+		if err != nil && cmd.Context().Err() != nil {
+			return cmd.Context().Err()
+		}
+		if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, swap.ErrCorrupt) {
+			if gone = err; len(steps) > 1 { // a running job prunes
+				note(cmd, "step %d was removed meanwhile", step)
+			}
+			continue
+		}
+		v := judge(step, checked, err)
+		if verdicts = append(verdicts, v); !asJSON {
+			if err := v.print(cmd.OutOrStdout()); err != nil {
+				return err
+			}
+		}
+	}
+	if len(verdicts) == 0 {
+		return gone
+	}
+	var printErr error
+	if asJSON {
+		printErr = printJSON(cmd.OutOrStdout(), verdicts)
+	}
+	return cmp.Or(summarize(verdicts), printErr)
+}
+
+func judge(step, checked int64, err error) verdict {
+	v := verdict{Step: step, Result: intact, Size: checked, Findings: []string{}}
+	if err == nil {
+		return v
+	}
+	if v.Result = unreadable; errors.Is(err, swap.ErrCorrupt) {
+		v.Result = damaged
+	}
+	// The outermost error only repeats the step and REPO.
+	v.Findings = strings.Split(cmp.Or(errors.Unwrap(err), err).Error(), "\n")
+	return v
+}
+
+func (v verdict) print(w io.Writer) (err error) {
+	if v.Result == intact {
+		_, err = fmt.Fprintf(w, "step %d: ok, %s\n", v.Step, size.Format(v.Size))
+	}
+	for i := 0; i < len(v.Findings) && err == nil; i++ {
+		_, err = fmt.Fprintf(w, "step %d: %s\n", v.Step, escape(v.Findings[i]))
+	}
+	return err
+}
+
+// summarize returns an error unless all steps are intact.
+func summarize(verdicts []verdict) error {
+	count := make(map[string]int)
+	for _, v := range verdicts {
+		count[v.Result]++
+	}
+	if count[intact] == len(verdicts) {
+		return nil
+	}
+	if len(verdicts) == 1 {
+		return fmt.Errorf("step %d is %s", verdicts[0].Step, verdicts[0].Result)
+	}
+	var parts []string
+	for _, result := range []string{damaged, unreadable, intact} {
+		if count[result] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", count[result], result))
+		}
+	}
+	return fmt.Errorf("of %d steps, %s", len(verdicts), strings.Join(parts, ", "))
+}
