@@ -4,9 +4,13 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -44,19 +48,36 @@ func findCommand(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Fatalf("no file matches %s", args[1])
 }
 
-// s3 starts a server, and sets $QUERY to the parameters that lead to it. Its bucket "empty" is
-// empty. It refuses all others, and repeats the request's key as S3 does.
+// s3 starts a server, and sets $QUERY to the parameters that lead to it. Its bucket "work" is the
+// script's folder, for reading. It refuses all others, and repeats the request's key as S3 does.
 func s3Command(ts *testscript.TestScript, _ bool, _ []string) {
+	files := os.DirFS(ts.MkAbs("."))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, "/empty") {
-			fmt.Fprint(w, "<ListBucketResult></ListBucketResult>")
-			return
+		switch bucket, key, _ := strings.Cut(r.URL.Path[1:], "/"); {
+		case bucket != "work":
+			w.WriteHeader(http.StatusForbidden)
+			fmt.Fprintf(w, "<Error><Code>AccessDenied</Code><Message>\u009b2J %s</Message></Error>", r.Header.Get("Authorization"))
+		case key != "":
+			http.ServeFileFS(w, r, files, key)
+		default:
+			listObjects(w, files, r.URL.Query().Get("prefix"))
 		}
-		w.WriteHeader(http.StatusForbidden)
-		fmt.Fprintf(w, "<Error><Code>AccessDenied</Code><Message>\u009b2J %s</Message></Error>", r.Header.Get("Authorization"))
 	}))
 	ts.Defer(server.Close)
 	ts.Setenv("QUERY", "region=test&use_path_style=true&endpoint="+server.URL)
+}
+
+func listObjects(w io.Writer, files fs.FS, prefix string) {
+	entries, _ := fs.ReadDir(files, path.Clean(prefix)) // a bucket has no missing folders
+	fmt.Fprint(w, "<ListBucketResult>")
+	for _, e := range entries {
+		if e.IsDir() {
+			fmt.Fprintf(w, "<CommonPrefixes><Prefix>%s%s/</Prefix></CommonPrefixes>", prefix, e.Name())
+		} else if info, err := e.Info(); err == nil {
+			fmt.Fprintf(w, "<Contents><Key>%s%s</Key><Size>%d</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>", prefix, e.Name(), info.Size())
+		}
+	}
+	fmt.Fprint(w, "</ListBucketResult>")
 }
 
 func TestAttemptsStayText(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path"
 	"regexp"
 
@@ -18,6 +19,11 @@ Credentials come from AWS's environment variables and files.`
 
 // withRepo runs do on the checkpoints at location.
 func withRepo(cmd *cobra.Command, location string, do func(*checkpoint.Repo) error) error {
+	// Otherwise AWS's SDK logs a line for each range that comes without a checksum of S3's.
+	// A checkpoint has its own.
+	if name := "AWS_RESPONSE_CHECKSUM_VALIDATION"; os.Getenv(name) == "" {
+		_ = os.Setenv(name, "when_required") // it fails only for a bad name
+	}
 	repo, err := checkpoint.Open(cmd.Context(), location)
 	if errors.Is(err, errors.ErrUnsupported) && urlStart.MatchString(location) {
 		return fmt.Errorf("%s URLs are not supported; REPO is a folder, or an s3:// or file:// URL", urlStart.FindString(location))
