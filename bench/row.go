@@ -17,6 +17,7 @@ var groups = []group{
 	{"files", fileRows},
 	{"pipeline", pipelineRows},
 	{"optim", optimRows},
+	{"checkpoint", checkpointRows},
 	{"striped", stripedRows},
 	{"hook", hookRows},
 }

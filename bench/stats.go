@@ -20,6 +20,7 @@ type sample struct {
 	bytes, ops   int64
 	count        float64 // whatever a row counts beside time
 	peak         float64 // the most that count was on the way, where a row watches that
+	steps        int     // of a repository, where a row counts those that were opened
 }
 
 // time runs do and adds its wall time and the process's CPU time to s.

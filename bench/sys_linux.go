@@ -98,6 +98,13 @@ func availableMemory() int64 {
 	return available
 }
 
+// storageReads is the bytes that the process has had fetched from storage, or 0 if the kernel
+// does not count them. Unlike rchar it covers io_uring, and leaves out hits in the page cache.
+func storageReads() int64 {
+	n, _ := strconv.ParseInt(procValue("/proc/self/io", "read_bytes:"), 10, 64)
+	return n
+}
+
 // pread fills p with the bare system call.
 func pread(fd uintptr, p []byte, off int64) error {
 	n, err := unix.Pread(int(fd), p, off)

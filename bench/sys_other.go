@@ -19,9 +19,12 @@ func volumeOf(os.FileInfo) uint64                  { return 0 }
 func cpuTime() time.Duration                       { return 0 }
 func mappableMemory() int64                        { return math.MaxInt64 }
 func availableMemory() int64                       { return 0 }
+func storageReads() int64                          { return 0 }
 func pread(uintptr, []byte, int64) error           { return errNotLinux }
 func ownProcessGroup(*exec.Cmd)                    {}
 
 func sleepInKernel(d time.Duration) { time.Sleep(d) }
 
 func watchPeakMemory() (func() int64, error) { return nil, errNotLinux }
+
+func watchOpens([]string, func() error) (map[string]int, error) { return nil, errNotLinux }
