@@ -61,7 +61,7 @@ Groups and their rows:` + describeRows(),
 func describeRows() string {
 	var b strings.Builder
 	for _, row := range bench.ListRows() {
-		fmt.Fprintf(&b, "\n  %-8s  %-16s  %s", row.Group, row.Name, row.About)
+		fmt.Fprintf(&b, "\n  %-10s  %-22s  %s", row.Group, row.Name, row.About)
 	}
 	return b.String()
 }
