@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -37,8 +38,8 @@ const (
 	tileSize = 512 << 10
 )
 
-func planContents(view *swap.Store, opts SaveOptions) (*contents, error) {
-	pieces, err := describe(view, opts.Split, opts.Rank, opts.Ranks)
+func planContents(ctx context.Context, view *swap.Store, opts SaveOptions) (*contents, error) {
+	pieces, err := describe(ctx, view, opts.Split, opts.Rank, opts.Ranks)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func planContents(view *swap.Store, opts SaveOptions) (*contents, error) {
 		groups[len(groups)-1], filled = append(groups[len(groups)-1], p), filled+size
 	}
 	for _, group := range groups {
-		if err := c.addShard(group, opts.Rank, opts.Ranks); err != nil {
+		if err := cmp.Or(ctx.Err(), c.addShard(group, opts.Rank, opts.Ranks)); err != nil {
 			return nil, err
 		}
 	}

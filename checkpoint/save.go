@@ -59,7 +59,7 @@ func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts Save
 		}
 		defer view.Close()
 		s := new(save)
-		if s.contents, err = planContents(view, opts); err != nil {
+		if s.contents, err = planContents(ctx, view, opts); err != nil {
 			return err
 		}
 		if err := s.begin(ctx, r, step, opts); err != nil {

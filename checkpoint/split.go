@@ -1,6 +1,8 @@
 package checkpoint
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -11,7 +13,7 @@ import (
 )
 
 // describe returns the wholes that the tensors of a rank's store are shares of, by name.
-func describe(store *swap.Store, split map[string]int64, rank, ranks int) ([]*piece, error) {
+func describe(ctx context.Context, store *swap.Store, split map[string]int64, rank, ranks int) ([]*piece, error) {
 	for _, name := range slices.Sorted(maps.Keys(split)) {
 		if _, err := store.Stat(name); err != nil {
 			return nil, errorf(fs.ErrInvalid, "Split names %.200q, which the last commit does not have", name)
@@ -22,7 +24,7 @@ func describe(store *swap.Store, split map[string]int64, rank, ranks int) ([]*pi
 	var pieces []*piece
 	for name := range store.Names() {
 		info, err := store.Stat(name)
-		if err != nil {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		w, err := wholeOf(info, split, parameterOf(name, pieces), rank, ranks)
