@@ -114,7 +114,8 @@ func (w *whole) checkReshard(savedRanks, ranks int) error {
 		return nil
 	}
 	return fmt.Errorf("%w: the 8-bit moments of %.200q have a scale for each block of %d elements, and with rows of %d elements, %d ranks have other blocks than %d. "+
-		"Restore onto %d, call optim.New with that parameter in Config.F32Moments, or with Moments set to F32 or BF16, commit, and save again",
+		"Restore onto %d ranks, which one machine can do in turn; on each, call optim.New with Config.Moments set to F32 or BF16, "+
+		"or with Config.F32Moments naming every split parameter whose rows are not whole blocks; commit, and save in a new Attempt",
 		ErrReshard, strings.TrimSuffix(w.Name, scalesSuffix), blockLen, w.rowLen, ranks, savedRanks, savedRanks)
 }
 
