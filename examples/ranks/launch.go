@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// launch runs the ranks from the latest checkpoint to the last step.
+func launch(ctx context.Context, o options) error {
+	temporary, err := os.MkdirTemp("", "ranks")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(temporary)
+	o.repo, o.stores = cmp.Or(o.repo, filepath.Join(temporary, "checkpoints")), cmp.Or(o.stores, temporary)
+	if err := os.MkdirAll(o.stores, 0o777); err != nil {
+		return err
+	}
+	repo, err := checkpoint.Open(ctx, o.repo)
+	if err != nil {
+		return err
+	}
+	defer repo.Close()
+
+	// One process picks the step for all. If each rank asked, a straggler of the last
+	// launch could complete a step between two answers, and the ranks would differ.
+	if o.resume, err = repo.Latest(ctx); errors.Is(err, fs.ErrNotExist) {
+		o.resume = 0
+	} else if err != nil {
+		return err
+	}
+	if o.resume > o.steps {
+		return fmt.Errorf("the checkpoints are at step %d, which is past --steps %d", o.resume, o.steps)
+	}
+	// A new name keeps this launch's shards apart from those that the last one left.
+	o.attempt = rand.Text()
+	if o.resume < o.steps {
+		if err := runProcesses(ctx, o); err != nil {
+			return err
+		}
+	}
+	// When rank 0 last pruned, the others may not have finished the last step.
+	if err := repo.Prune(ctx, o.keep); err != nil {
+		return err
+	}
+	return printHash(ctx, repo, o)
+}
+
+// runProcesses runs this program once for each rank. If one fails, it kills the others.
+func runProcesses(ctx context.Context, o options) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for rank := range o.ranks {
+		group.Go(func() error {
+			cmd := exec.CommandContext(ctx, program,
+				"--repo", o.repo, "--stores", o.stores, "--attempt", o.attempt,
+				fmt.Sprint("--rank=", rank), fmt.Sprint("--ranks=", o.ranks), fmt.Sprint("--resume=", o.resume),
+				fmt.Sprint("--steps=", o.steps), fmt.Sprint("--every=", o.every), fmt.Sprint("--keep=", o.keep))
+			cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+			if _, err := cmd.StdinPipe(); err != nil { // for exitWithLauncher
+				return err
+			}
+			if err := cmd.Run(); err != nil {
+				return fmt.Errorf("rank %d: %w", rank, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// exitWithLauncher keeps a rank from outliving a killed launcher, which holds the other
+// end of its standard input.
+func exitWithLauncher() {
+	_, _ = io.Copy(io.Discard, os.Stdin) // an error means the same as the end
+	os.Exit(1)
+}
+
+// printHash restores the last step onto a single rank, which so gets the whole weights.
+func printHash(ctx context.Context, repo *checkpoint.Repo, o options) error {
+	store, err := swap.Open(o.stores, swap.Options{Temporary: true})
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	if err := repo.Restore(ctx, o.steps, store, checkpoint.RestoreOptions{}); err != nil {
+		return err
+	}
+	hash := sha256.New()
+	for _, name := range params {
+		if _, err := store.GetTo(ctx, name, hash); err != nil {
+			return err
+		}
+	}
+	_, err = fmt.Printf("weights sha256 %x\n", hash.Sum(nil))
+	return err
+}
