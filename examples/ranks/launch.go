@@ -25,7 +25,7 @@ func launch(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(temporary)
+	defer func() { _ = os.RemoveAll(temporary) }() // a failure here would not spoil the result
 	o.repo, o.stores = cmp.Or(o.repo, filepath.Join(temporary, "checkpoints")), cmp.Or(o.stores, temporary)
 	if err := os.MkdirAll(o.stores, 0o777); err != nil {
 		return err
