@@ -225,8 +225,10 @@ func TestKillsAndOtherRanksChangeNoBit(t *testing.T) {
 		if j.leftMarker(dir) {
 			killedSaves++
 		}
-		if random.IntN(4) > 0 { // otherwise the stores survive, with rows that no longer fit
-			must(t, os.RemoveAll(filepath.Join(dir, "stores")))
+		if stores := filepath.Join(dir, "stores"); random.IntN(4) > 0 {
+			must(t, os.RemoveAll(stores))
+		} else { // the stores survive, with rows that no longer fit
+			awaitUnlocked(t, stores)
 		}
 	}
 	t.Logf("%d launches reached step %d, with %d resumes and %d kills during a save", launches, latest, resumes, killedSaves)
@@ -242,6 +244,18 @@ func TestKillsAndOtherRanksChangeNoBit(t *testing.T) {
 	must(t, err)
 	if len(list) != 2 || list[0].Step != steps-1 || list[0].State != checkpoint.Complete || list[1].State != checkpoint.Complete {
 		t.Errorf("the repository has %+v; want only the steps %d and %d", list, steps-1, steps)
+	}
+}
+
+// awaitUnlocked waits for the last writes of killed ranks, which hold their stores' locks.
+// On a busy disk, they can take longer than Open waits.
+func awaitUnlocked(t *testing.T, stores string) {
+	entries, err := os.ReadDir(stores)
+	must(t, err)
+	for _, e := range entries {
+		f, err := os.Open(filepath.Join(stores, e.Name()))
+		must(t, err)
+		must(t, errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_EX), f.Close()))
 	}
 }
 
