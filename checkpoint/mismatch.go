@@ -5,8 +5,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 )
+
+// optimizerCounters matches the tensors in which package optim counts steps.
+var optimizerCounters = regexp.MustCompile(`^optim\.\d+\.counters$`)
 
 // explainMismatch says how two ranks with different fingerprints differ.
 func (a *attempt) explainMismatch(ctx context.Context, x, y *record) error {
@@ -31,10 +35,13 @@ func difference(x, y *manifest, rankX, rankY int) string {
 			how = fmt.Sprintf("ranks %d and %d do not split it alike", rankX, rankY)
 		case !slices.Equal(p.Shape, q.Shape):
 			how = fmt.Sprintf("rank %d has the shape %v for the whole, and rank %d has %v", rankX, p.Shape, rankY, q.Shape)
-		case p.Cut == uncut && !bytes.Equal(p.CRC32, q.CRC32):
-			how = fmt.Sprintf("it is not in Split, so it must be the same on every rank, but its bytes differ between ranks %d and %d", rankX, rankY)
-		default:
+		case p.Cut != uncut || bytes.Equal(p.CRC32, q.CRC32):
 			continue
+		case optimizerCounters.MatchString(p.Name):
+			how = fmt.Sprintf("the optimizers of ranks %d and %d have counted different steps; set Config.SumOverRanks so that they skip the same ones, "+
+				"and pass an empty gradient where a rank has no rows", rankX, rankY)
+		default:
+			how = fmt.Sprintf("it is not in Split, so it must be the same on every rank, but its bytes differ between ranks %d and %d", rankX, rankY)
 		}
 		return fmt.Sprintf("on tensor %.200q: %s", p.Name, how)
 	}

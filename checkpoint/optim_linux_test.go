@@ -568,7 +568,7 @@ func TestTheWaysOutOfErrReshardWork(t *testing.T) {
 
 // Ranks whose optimizers have parted must not make a checkpoint, which would hand the
 // counts of rank 0 to all.
-func TestOptimizersThatHavePartedCannotSave(t *testing.T) {
+func TestOptimizersWithDifferentStepsCannotSave(t *testing.T) {
 	bias := trainParam{"bias", swap.F32, true, []int64{2}}
 	for name, gradients := range map[string]func(rank int) []swap.Tensor{
 		"one rank skips a step": func(rank int) []swap.Tensor { return []swap.Tensor{bias.tensor(swap.F32, 0, rank, 3, true)} },
@@ -587,7 +587,7 @@ func TestOptimizersThatHavePartedCannotSave(t *testing.T) {
 				_, err = o.Step(t.Context(), gradients(rank), nil)
 				trainMust(t, err)
 			}
-			if err := j.trySave(1); !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), "optim.0.counters") {
+			if err := j.trySave(1); !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), `"optim.0.counters": the optimizers`) {
 				t.Errorf("got %v; want ErrMismatch that names the counters", err)
 			}
 		})

@@ -8,7 +8,7 @@
 //	go run ./examples/ranks --ranks 3 --steps 1000 --repo checkpoints
 //
 // The last line is a hash of the weights, which depends only on the number of steps.
-// The repository can also be a bucket, as in 's3://BUCKET/FOLDER?region=REGION'.
+// With an import of gocloud.dev/blob/s3blob, --repo also takes 's3://BUCKET/FOLDER?region=REGION'.
 //
 // Start reading at rank.go, which is the part to copy into a trainer. launch.go
 // stands in for a job scheduler.
@@ -21,8 +21,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-
-	_ "gocloud.dev/blob/s3blob" // for s3:// locations
 )
 
 type options struct {
@@ -38,7 +36,7 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.repo, "repo", "", "keep the checkpoints at `LOCATION`, a folder or a bucket, and resume from them (default a temporary folder)")
+	flag.StringVar(&o.repo, "repo", "", "keep the checkpoints in `FOLDER`, and resume from them (default a temporary folder)")
 	flag.StringVar(&o.stores, "stores", "", "keep the ranks' stores in `FOLDER`; each launch overwrites them (default a temporary folder)")
 	flag.IntVar(&o.ranks, "ranks", 4, "start `N` processes")
 	flag.Int64Var(&o.steps, "steps", 20, "train until `N` steps are done, those of earlier launches included")

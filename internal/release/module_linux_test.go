@@ -130,7 +130,7 @@ func TestImportsPointOneWay(t *testing.T) {
 // A cloud's SDK adds many megabytes to a program, so the program must be the one to ask for it.
 func TestOnlyAioswapLinksABucketDriver(t *testing.T) {
 	driver := regexp.MustCompile(`(?m)^(gocloud\.dev/blob/\w+blob|github\.com/aws/.*)$`)
-	for pkg, want := range map[string]bool{"./checkpoint": false, "./cmd/aiobench": false, "./cmd/aioswap": true} {
+	for pkg, want := range map[string]bool{"./checkpoint": false, "./cmd/aiobench": false, "./examples/...": false, "./cmd/aioswap": true} {
 		if found := driver.FindString(run(t, root, nil, "go", "list", "-deps", pkg)); (found != "") != want {
 			t.Errorf("%s links the driver %q; want one: %t", pkg, found, want)
 		}
