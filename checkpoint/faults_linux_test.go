@@ -150,11 +150,13 @@ func (f fault) inject(t *testing.T, r *Repo, n int64, do func(context.Context, *
 }
 
 func TestAFaultAtEveryCall(t *testing.T) {
-	start, s, scratch := faultyStart(t), newJob(4).share(1, 2).store(t), emptyStore(t)
+	start, s := faultyStart(t), newJob(4).share(1, 2).store(t)
 	eachStorage(t, func(t *testing.T, newRepo func(testing.TB) *Repo) {
 		for _, op := range operations {
 			for _, f := range faults {
 				t.Run(op.name+"/"+f.name, func(t *testing.T) {
+					t.Parallel() // most of the time goes to syncs
+					scratch := emptyStore(t)
 					for n, reached := int64(1), true; reached; n++ {
 						r := withFiles(t, newRepo(t), start)
 						before := listing(t, r)
