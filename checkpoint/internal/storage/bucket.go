@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,10 +9,8 @@ import (
 	"io/fs"
 	"path"
 	"strings"
-	"time"
 
 	"gocloud.dev/blob"
-	"gocloud.dev/gcerrors"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -20,113 +19,60 @@ type bucket struct {
 	blobs    *blob.Bucket
 	location string // ends in a slash
 	secrets  *strings.Replacer
+	patience patience
+	isS3     bool
 }
 
 const (
-	// Drivers repeat a request that fails at once, but not one that breaks off or stalls.
-	tries      = 4
-	firstPause = 200 * time.Millisecond
-	// requestTimeout is for one try of a request, which moves a few megabytes at most.
-	requestTimeout = 2 * time.Minute
+	contentType = "application/octet-stream"
 
 	pageSize = 1000
-	// maxEntries bounds a listing, against a server that never ends it.
-	maxEntries = 4 << 20
+	// maxPages bounds a listing, against a server that never ends it.
+	maxPages = 4 << 10
 )
 
 func (b *bucket) Locate(name string) string { return strings.TrimSuffix(b.location+name, "/") }
 
 func (b *bucket) Close() error { return b.failure("close", "", b.blobs.Close()) }
 
-// kindOf returns the standard error that stands for a driver's, or nil.
-func kindOf(err error) error {
-	switch gcerrors.Code(err) {
-	case gcerrors.NotFound:
-		return fs.ErrNotExist
-	case gcerrors.AlreadyExists, gcerrors.FailedPrecondition:
-		return fs.ErrExist
-	case gcerrors.PermissionDenied:
-		return fs.ErrPermission
-	case gcerrors.InvalidArgument, gcerrors.Unimplemented:
-		return fs.ErrInvalid
-	}
-	if errors.Is(err, errShort) {
-		return io.ErrUnexpectedEOF
-	}
-	return nil
-}
-
-var errShort = errors.New("the object is too short")
-
-// failure describes a driver's error. It passes nil through.
-func (b *bucket) failure(op, name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	kind := kindOf(err)
-	if errors.Is(kind, fs.ErrNotExist) && op != "read" && op != "remove" {
-		kind = nil // a missing bucket must not pass for a lack of checkpoints
-	}
-	return &redactedError{b.secrets.Replace(fmt.Sprintf("%s %s: %v", op, b.Locate(name), err)), kind}
-}
-
-// retry calls try until it succeeds, fails for a lasting reason, or has had its tries.
-func (b *bucket) retry(ctx context.Context, op, name string, try func() error) error {
-	for n := 1; ctx.Err() == nil; n++ {
-		err := try()
-		if err != nil && ctx.Err() != nil {
-			break
-		}
-		if err == nil || kindOf(err) != nil || n == tries {
-			return b.failure(op, name, err)
-		}
-		_ = Sleep(ctx, firstPause<<(n-1)) // the loop looks at ctx
-	}
-	return ctx.Err()
-}
-
-// request is retry with a time limit for each try.
-func (b *bucket) request(ctx context.Context, op, name string, try func(context.Context) error) error {
-	return b.retry(ctx, op, name, func() error {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		return try(ctx)
-	})
-}
-
 func (b *bucket) List(ctx context.Context, dir string) (entries []Entry, _ error) {
 	opts := &blob.ListOptions{Delimiter: "/"}
 	if dir != "" {
 		opts.Prefix = dir + "/"
 	}
-	for token := blob.FirstPageToken; len(token) > 0; {
-		if len(entries) > maxEntries {
-			return nil, b.failure("list", dir, fmt.Errorf("more than the limit of %d entries", maxEntries))
-		}
-		err := b.request(ctx, "list", dir, func(ctx context.Context) error {
-			page, next, err := b.blobs.ListPage(ctx, token, pageSize, opts)
-			if err != nil {
-				return err
-			}
-			for _, o := range page {
-				name := strings.TrimSuffix(strings.TrimPrefix(o.Key, opts.Prefix), "/")
-				entries = append(entries, Entry{Name: name, Size: o.Size, Modified: o.ModTime, IsFolder: o.IsDir})
-			}
-			token = next
-			return nil
+	token := blob.FirstPageToken
+	for range maxPages {
+		var page []*blob.ListObject
+		var next []byte
+		err := b.request(ctx, "list", dir, 0, func(ctx context.Context) (err error) {
+			page, next, err = b.blobs.ListPage(ctx, token, pageSize, opts)
+			return err
 		})
 		if err != nil {
 			return nil, err
 		}
+		for _, o := range page {
+			// Some tools stand for a folder with an empty object of the folder's own name.
+			if name := strings.TrimSuffix(strings.TrimPrefix(o.Key, opts.Prefix), "/"); name != "" {
+				entries = append(entries, Entry{Name: name, Size: o.Size, Modified: o.ModTime, IsFolder: o.IsDir})
+			}
+		}
+		if len(next) == 0 {
+			return entries, nil
+		}
+		if bytes.Equal(next, token) {
+			return nil, b.failure("list", dir, errors.New("the server repeats a page"))
+		}
+		token = next
 	}
-	return entries, nil
+	return nil, b.failure("list", dir, fmt.Errorf("more than the limit of %d entries", maxPages*pageSize))
 }
 
 func (b *bucket) ReadAt(ctx context.Context, name string, p []byte, off int64) error {
 	if len(p) == 0 {
 		return ctx.Err()
 	}
-	return b.request(ctx, "read", name, func(ctx context.Context) error {
+	return b.request(ctx, "read", name, len(p), func(ctx context.Context) error {
 		r, err := b.blobs.NewRangeReader(ctx, name, off, int64(len(p)), nil)
 		if err != nil {
 			return err
@@ -141,13 +87,13 @@ func (b *bucket) ReadAt(ctx context.Context, name string, p []byte, off int64) e
 }
 
 func (b *bucket) Create(ctx context.Context, name string, data []byte) error {
-	return b.request(ctx, "create", name, func(ctx context.Context) error {
+	return b.request(ctx, "create", name, len(data), func(ctx context.Context) error {
 		return b.blobs.WriteAll(ctx, name, data, &blob.WriterOptions{ContentType: contentType, IfNotExist: true})
 	})
 }
 
 func (b *bucket) Touch(ctx context.Context, name string) error {
-	return b.request(ctx, "write", name, func(ctx context.Context) error {
+	return b.request(ctx, "write", name, 0, func(ctx context.Context) error {
 		return b.blobs.WriteAll(ctx, name, nil, &blob.WriterOptions{ContentType: contentType})
 	})
 }
@@ -158,7 +104,7 @@ func (b *bucket) Remove(ctx context.Context, dir string, names []string) error {
 	for _, name := range names {
 		name = path.Join(dir, name)
 		group.Go(func() error {
-			err := b.request(ctx, "remove", name, func(ctx context.Context) error { return b.blobs.Delete(ctx, name) })
+			err := b.request(ctx, "remove", name, 0, func(ctx context.Context) error { return b.blobs.Delete(ctx, name) })
 			if errors.Is(err, fs.ErrNotExist) {
 				return nil
 			}

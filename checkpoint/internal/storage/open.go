@@ -19,9 +19,15 @@ var urlStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
 // The drivers of these schemes ignore a URL's path, which people mean as a folder.
 var schemesWithoutPath = []string{"s3", "gs", "azblob"}
 
+const responseChecksums = "response_checksum_validation"
+
 // Open opens a folder, or a bucket by its gocloud URL. It changes nothing.
 func Open(ctx context.Context, location string) (Storage, error) {
 	if !urlStart.MatchString(location) {
+		// Cleaning a URL as a path drops a slash. The checkpoints would stay on this machine.
+		if scheme, _, ok := strings.Cut(location, ":"); ok && slices.Contains(schemesWithoutPath, scheme) {
+			return nil, fmt.Errorf("a bucket's URL must begin with %s://, and a folder of that name with ./: %w", scheme, fs.ErrInvalid)
+		}
 		return openFolder(location)
 	}
 	u, err := url.Parse(location)
@@ -44,7 +50,7 @@ func Open(ctx context.Context, location string) (Storage, error) {
 	return openBucket(ctx, u, query)
 }
 
-func openBucket(ctx context.Context, u *url.URL, query url.Values) (*bucket, error) {
+func openBucket(ctx context.Context, u *url.URL, query url.Values) (Storage, error) {
 	prefix := query.Get("prefix")
 	if slices.Contains(schemesWithoutPath, u.Scheme) {
 		prefix, u.Path, u.RawPath = u.Path+"/"+prefix, "", ""
@@ -53,11 +59,19 @@ func openBucket(ctx context.Context, u *url.URL, query url.Values) (*bucket, err
 		prefix += "/"
 	}
 	query.Del("prefix")
-	b := &bucket{location: u.Scheme + "://" + u.Host + strings.TrimSuffix(u.Path, "/") + "/" + prefix, secrets: secretsOf(query)}
+	b := &bucket{
+		location: u.Scheme + "://" + u.Host + strings.TrimSuffix(u.Path, "/") + "/" + prefix,
+		patience: defaultPatience,
+		isS3:     u.Scheme == "s3",
+	}
 	if !blob.DefaultURLMux().ValidBucketScheme(u.Scheme) {
 		return nil, fmt.Errorf("this program has no driver for %s URLs; drivers are packages such as gocloud.dev/blob/s3blob: %w", u.Scheme, errors.ErrUnsupported)
 	}
-	u.RawQuery = query.Encode()
+	// Checkpoints have their own checksums. S3 has none for a range, and the SDK would log that for each read.
+	if b.isS3 && !query.Has(responseChecksums) {
+		query.Set(responseChecksums, "when_required")
+	}
+	b.secrets, u.RawQuery = secretsOf(query), query.Encode()
 	// Some drivers keep the context, to renew their credentials.
 	opened, err := blob.OpenBucket(context.WithoutCancel(ctx), u.String())
 	if err != nil {

@@ -4,23 +4,33 @@ import (
 	"cmp"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // hasUserInfo reports whether u, or a URL among its parameters, has user:password@.
-// A password with a slash moves the @ into the path.
+// A password with a slash or a question mark moves the @ out of the host.
 func hasUserInfo(u *url.URL, query url.Values) bool {
-	if u.User != nil || strings.Contains(u.Host, ":") && strings.Contains(u.Path, "@") {
+	if u.User != nil || strings.Contains(u.Host, ":") && strings.Contains(u.Path+u.RawQuery, "@") {
 		return true
 	}
 	return slices.ContainsFunc(query["endpoint"], func(endpoint string) bool { return strings.Contains(endpoint, "@") })
 }
 
 // The values of these parameters help to understand an error. Any other may be a secret.
-var plainParameters = []string{"region", "endpoint", "profile", "use_path_style", "disable_https", "anonymous"}
+var plainParameters = []string{
+	"region", "endpoint", "profile", "use_path_style", "disable_https", "anonymous", "request_checksum_calculation", responseChecksums,
+}
 
-var secretVariables = []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN"}
+var secretVariables = []string{
+	"AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY", "AWS_SESSION_TOKEN",
+	"AZURE_STORAGE_KEY", "AZURE_STORAGE_SAS_TOKEN", "AZURE_STORAGE_CONNECTION_STRING",
+}
+
+// signedFields finds credentials by their place in a request, since those from a file or
+// a role are not known here.
+var signedFields = regexp.MustCompile(`(?i)\b(credential=|signature=|sig=|security-token[=:] ?)[^\s,&"]+`)
 
 // A shorter value is no secret, and hiding it would garble the words that contain it.
 const shortestSecret = 6
@@ -33,7 +43,11 @@ func secretsOf(query url.Values) *strings.Replacer {
 			if !slices.Contains(plainParameters, key) {
 				secrets = append(secrets, value)
 			} else if _, own, ok := strings.Cut(value, "?"); ok { // an endpoint's own query
+				parsed, _ := url.ParseQuery(own) // what does not parse is hidden with the whole
 				secrets = append(secrets, own)
+				for _, values := range parsed { // a driver reorders them among its own
+					secrets = append(secrets, values...)
+				}
 			}
 		}
 	}
@@ -52,6 +66,10 @@ func secretsOf(query url.Values) *strings.Replacer {
 		}
 	}
 	return strings.NewReplacer(pairs...)
+}
+
+func (b *bucket) redact(text string) string {
+	return signedFields.ReplaceAllString(b.secrets.Replace(text), "${1}REDACTED")
 }
 
 // A redactedError has the text of a driver's error without credentials. It wraps only

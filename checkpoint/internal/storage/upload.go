@@ -5,37 +5,48 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"time"
 
 	"gocloud.dev/blob"
 )
 
-const contentType = "application/octet-stream"
-
 const (
-	maxParts     = 10_000 // of one object in S3
+	// S3's limits for one object.
+	maxParts    = 10_000
+	maxPartSize = 5 << 30
+
 	minPartSize  = 8 << 20
 	uploadMemory = 64 << 20 // for the parts in flight, unless two of them are more
-
-	// An upload that takes no data for this long has stalled.
-	stallTimeout = 5 * time.Minute
-	// A failed upload has this long to finish its parts in flight, and to abort.
-	abortTimeout = 20 * time.Second
 )
 
-// partsFor returns the size of the parts of an upload, and how many go at once.
-func partsFor(size int64) (partSize, parallel int) {
-	partSize = int(max(minPartSize, size/maxParts+1))
-	return partSize, max(uploadMemory/partSize, 2)
+// partsFor returns the size of the parts of an upload, and how many go at once. The
+// driver allocates that many and one more, whether it needs them or not.
+func partsFor(size int64) (partSize, parallel int64, _ error) {
+	if limit := int64(maxParts * maxPartSize); size > limit {
+		return 0, 0, fmt.Errorf("an object cannot have %d bytes; the limit is %d: %w", size, limit, fs.ErrInvalid)
+	}
+	partSize = max(minPartSize, (size+maxParts-1)/maxParts)
+	return partSize, min(max(uploadMemory/partSize, 2), size/partSize+1), nil
 }
 
-var errAborted = errors.New("the upload was aborted")
-
 func (b *bucket) Write(ctx context.Context, name string, size int64, fill func(io.Writer) error) error {
+	partSize, parallel, err := partsFor(size)
+	if err != nil {
+		return fmt.Errorf("write %s: %w", b.Locate(name), err)
+	}
+	opts := &blob.WriterOptions{ContentType: contentType, BufferSize: int(partSize), MaxConcurrency: int(parallel)}
 	var fillErr error
-	err := b.retry(ctx, "write", name, func() (err error) {
-		fillErr, err = b.upload(ctx, name, size, fill)
-		return err
+	err = b.retry(ctx, "write", name, func(try int) error {
+		// The last part may have to wait for its turn behind another.
+		u := b.startUpload(ctx, name, opts, b.patience.limit(try, min(size, 2*partSize)))
+		defer u.abort() // also if fill panics
+		defer context.AfterFunc(ctx, u.abort)()
+		if err := fill(u); err != nil && u.writeErr == nil {
+			fillErr = err
+			return nil
+		}
+		return u.finish()
 	})
 	if fillErr != nil {
 		return fillErr
@@ -43,68 +54,62 @@ func (b *bucket) Write(ctx context.Context, name string, size int64, fill func(i
 	return err
 }
 
-// upload makes one try, and returns the failure of fill or else that of the bucket.
-//
-// It does not stop the driver through its context: S3's driver would send the abort
-// with that cancelled context, and the parts would stay stored. A reader that fails
-// makes it abort properly.
-func (b *bucket) upload(ctx context.Context, name string, size int64, fill func(io.Writer) error) (fillErr, err error) {
-	driverCtx, giveUp := context.WithCancelCause(context.WithoutCancel(ctx))
-	defer giveUp(nil)
+// An upload is one try to write an object. Only abort may run beside its other methods.
+type upload struct {
+	bucket   *bucket
+	pipe     *io.PipeWriter
+	writeErr error // it tells a failed write from a failure of the function that was writing
+	watchdog *watchdog
+	limit    time.Duration // for each wait for the driver
+
+	ended chan struct{}
+	err   error // the driver's, once it has ended
+}
+
+var errAborted = errors.New("the upload was aborted")
+
+func (b *bucket) startUpload(ctx context.Context, name string, opts *blob.WriterOptions, limit time.Duration) *upload {
+	ctx, watchdog := newWatchdog(context.WithoutCancel(ctx))
 	r, w := io.Pipe()
-	ended := make(chan struct{})
-	var uploadErr error
+	u := &upload{bucket: b, pipe: w, watchdog: watchdog, limit: limit, ended: make(chan struct{})}
 	go func() {
-		defer close(ended)
-		opts := &blob.WriterOptions{ContentType: contentType}
-		opts.BufferSize, opts.MaxConcurrency = partsFor(size)
-		uploadErr = b.blobs.Upload(driverCtx, name, r, opts)
+		defer close(u.ended)
+		defer watchdog.cancel(nil)
+		if u.err = b.blobs.Upload(ctx, name, r, opts); u.err != nil && ctx.Err() != nil {
+			u.err = context.Cause(ctx)
+		}
 		_ = r.CloseWithError(errAborted) // never fails
 	}()
-	abort := func() {
-		_ = w.CloseWithError(errAborted) // never fails
-		select {
-		case <-ended:
-		case <-time.After(abortTimeout):
-			giveUp(errAborted)
-			<-ended
-		}
-	}
-	defer abort() // in case fill panics
-	defer context.AfterFunc(ctx, abort)()
-
-	// Only waits for the driver count as a stall, since fill may be slow on purpose.
-	stalled := time.AfterFunc(stallTimeout, func() { giveUp(fmt.Errorf("no progress for %v", stallTimeout)) })
-	stalled.Stop()
-	out := &watchedWriter{write: func(p []byte) (int, error) {
-		stalled.Reset(stallTimeout)
-		defer stalled.Stop()
-		return w.Write(p)
-	}}
-	if err := fill(out); err != nil && out.err == nil {
-		return err, nil
-	} else if err == nil {
-		_ = w.Close() // never fails
-	}
-	stalled.Reset(stallTimeout)
-	defer stalled.Stop()
-	<-ended
-	if cause := context.Cause(driverCtx); cause != nil && uploadErr != nil {
-		return nil, cause
-	} else if uploadErr == nil && out.err != nil {
-		return nil, out.err
-	}
-	return nil, uploadErr
+	return u
 }
 
-// A watchedWriter keeps its failure, so that a failed write can be told from a
-// failure of the function that was writing.
-type watchedWriter struct {
-	write func(p []byte) (int, error)
-	err   error
+// Write watches only its own wait, since the caller may be slow on purpose.
+func (u *upload) Write(p []byte) (n int, _ error) {
+	defer u.watchdog.watch(u.limit)()
+	n, u.writeErr = u.pipe.Write(p)
+	return n, u.writeErr
 }
 
-func (w *watchedWriter) Write(p []byte) (n int, _ error) {
-	n, w.err = w.write(p)
-	return n, w.err
+// finish completes the object, or returns why a write has failed.
+func (u *upload) finish() error {
+	defer u.watchdog.watch(u.limit)()
+	_ = u.pipe.Close() // after an abort or a failure, it changes nothing
+	if <-u.ended; u.err != nil {
+		return u.err
+	}
+	return u.writeErr
+}
+
+// abort waits until the driver has dropped what it has stored, unless that is complete.
+//
+// S3's driver must not be cancelled: it would send its abort with the cancelled context,
+// and the parts would stay stored. A reader that fails makes it abort properly. Other
+// drivers must be cancelled, or they complete the object with what they have.
+func (u *upload) abort() {
+	defer u.watchdog.watch(u.bucket.patience.abort)()
+	if !u.bucket.isS3 {
+		u.watchdog.cancel(errAborted)
+	}
+	_ = u.pipe.CloseWithError(errAborted) // never fails
+	<-u.ended
 }

@@ -1,0 +1,119 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"time"
+
+	"gocloud.dev/gcerrors"
+)
+
+// Drivers repeat a request that fails at once, but not one that breaks off or stalls.
+const tries = 4
+
+// patience is how long a bucket waits. All but abort double with each try, so that a
+// stall is noticed early and a slow link still gets through.
+type patience struct {
+	pause   time.Duration // after a try
+	request time.Duration // for a request without data
+	perMiB  time.Duration // for its data
+	abort   time.Duration // for the parts in flight of an upload that has failed
+}
+
+var defaultPatience = patience{pause: 200 * time.Millisecond, request: 10 * time.Second, perMiB: 8 * time.Second, abort: 15 * time.Second}
+
+// limit returns the time for moving size bytes in a try, which counts from 0.
+func (p patience) limit(try int, size int64) time.Duration {
+	return (p.request + p.perMiB*time.Duration(size>>20)) << try
+}
+
+// retry calls do until it succeeds, fails for a lasting reason, or has had its tries.
+func (b *bucket) retry(ctx context.Context, op, name string, do func(try int) error) error {
+	var last error
+	for try := 0; ctx.Err() == nil; try++ {
+		err := do(try)
+		if err != nil && ctx.Err() != nil {
+			break
+		}
+		if err == nil || kindOf(err) != nil {
+			return b.failure(op, name, err)
+		}
+		if last = err; try == tries-1 {
+			return b.failure(op, name, fmt.Errorf("after %d tries: %w", tries, err))
+		}
+		_ = Sleep(ctx, b.patience.pause<<try) // the loop looks at ctx
+	}
+	if last != nil {
+		return &redactedError{fmt.Sprintf("%v while retrying: %v", ctx.Err(), b.failure(op, name, last)), ctx.Err()}
+	}
+	return ctx.Err()
+}
+
+// request is retry with a time limit for each try, which moves size bytes.
+func (b *bucket) request(ctx context.Context, op, name string, size int, do func(context.Context) error) error {
+	return b.retry(ctx, op, name, func(try int) error {
+		limit := b.patience.limit(try, int64(size))
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		err := do(ctx)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+			return errStalled(limit)
+		}
+		return err
+	})
+}
+
+func errStalled(limit time.Duration) error {
+	return fmt.Errorf("the server has not answered within %v", limit)
+}
+
+var errShort = errors.New("the object is too short")
+
+// kindOf returns the standard error that stands for a lasting failure of a driver, or nil.
+func kindOf(err error) error {
+	switch gcerrors.Code(err) {
+	case gcerrors.NotFound:
+		return fs.ErrNotExist
+	case gcerrors.AlreadyExists, gcerrors.FailedPrecondition:
+		return fs.ErrExist
+	case gcerrors.PermissionDenied:
+		return fs.ErrPermission
+	case gcerrors.InvalidArgument, gcerrors.Unimplemented:
+		return fs.ErrInvalid
+	}
+	// S3's driver has no code for wrong keys, nor for a range past the end.
+	var answer interface{ HTTPStatusCode() int }
+	if errors.As(err, &answer) {
+		switch answer.HTTPStatusCode() {
+		case http.StatusUnauthorized, http.StatusForbidden:
+			return fs.ErrPermission
+		case http.StatusRequestedRangeNotSatisfiable:
+			return io.ErrUnexpectedEOF
+		}
+	}
+	if errors.Is(err, errShort) {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+
+// failure describes a driver's error. It passes nil through.
+func (b *bucket) failure(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	kind := kindOf(err)
+	if errors.Is(kind, fs.ErrNotExist) && (op != "read" && op != "remove" || lacksBucket(err)) {
+		kind = nil // a missing bucket must not pass for a lack of checkpoints, or for damage
+	}
+	return &redactedError{b.redact(fmt.Sprintf("%s %s: %v", op, b.Locate(name), err)), kind}
+}
+
+func lacksBucket(err error) bool {
+	var answer interface{ ErrorCode() string }
+	return errors.As(err, &answer) && answer.ErrorCode() == "NoSuchBucket"
+}
