@@ -2,9 +2,12 @@ package checkpoint_test
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -16,6 +19,8 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/checkpoint"
 	"github.com/nvmeaio/nvmeaio/checkpoint/internal/s3test"
+	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
 
 var (
@@ -27,13 +32,21 @@ var (
 // BenchmarkS3 takes turns between Save and a plain upload, and between Restore and a plain
 // download. It reports the medians of the rounds; a ratio above 1 means that we are faster.
 //
-// The plain transfers use the SDK's client directly. They go from and to memory, and
-// check nothing, while Save reads a store and Restore checks, writes and commits one.
+// The plain transfers use the SDK's client directly, and check nothing. The upload goes
+// from memory. The download goes to a file with direct I/O and a sync, since Restore ends
+// on the drive too. The fetch is a download that drops its bytes, which shows what the drive costs.
 func BenchmarkS3(b *testing.B) {
 	folder := s3test.NewFolder(b)
 	repo, model := s3Open(b, folder.URL()), s3NewModel(1, *s3Size<<20/s3RowSize)
 	from, into := s3Store(b, model.share(0, 1)...), s3Store(b)
-	downloaded := make([]byte, len(model.weights))
+	file, err := os.OpenFile(filepath.Join(b.TempDir(), s3PlainName), os.O_CREATE|os.O_WRONLY|syscall.O_DIRECT, 0o600)
+	s3Must(b, err)
+	defer file.Close()
+	buffers := make(chan []byte, *s3Parallel)
+	for range cap(buffers) {
+		buffers <- testenv.Pinned(b, *s3PartSize<<20)
+	}
+	restore := func() error { return repo.Restore(b.Context(), 1, into, checkpoint.RestoreOptions{}) }
 	pairs := []struct {
 		ours, plain     string
 		doOurs, doPlain func() error
@@ -43,11 +56,12 @@ func BenchmarkS3(b *testing.B) {
 			func() error { return repo.Save(b.Context(), 1, from, checkpoint.SaveOptions{}) },
 			func() error { return s3Upload(b, folder, model.weights) },
 		},
-		{
-			"restore", "download",
-			func() error { return repo.Restore(b.Context(), 1, into, checkpoint.RestoreOptions{}) },
-			func() error { return s3Download(b, folder, downloaded) },
-		},
+		{"restore", "download", restore, func() error {
+			return errors.Join(s3Download(b, folder, len(model.weights), buffers, file.WriteAt), file.Sync())
+		}},
+		{"restore", "fetch", restore, func() error {
+			return s3Download(b, folder, len(model.weights), buffers, func([]byte, int64) (int, error) { return 0, nil })
+		}},
 	}
 	speed := func(do func() error) float64 {
 		syscall.Sync() // or this turn pays for the server's writes of the last
@@ -76,8 +90,9 @@ func BenchmarkS3(b *testing.B) {
 	for oursFirst := false; b.Loop(); oursFirst = !oursFirst {
 		round(oursFirst)
 	}
-	if model.checkStore(b, into, 0, 1); !bytes.Equal(downloaded, model.weights) {
-		b.Error("the plain download has wrong bytes")
+	model.checkStore(b, into, 0, 1)
+	if downloaded, err := os.ReadFile(file.Name()); !bytes.HasPrefix(downloaded, model.weights) {
+		b.Errorf("the plain download has wrong bytes: %v", err)
 	}
 	b.ReportMetric(0, "ns/op")
 	for unit, values := range figures {
@@ -88,12 +103,12 @@ func BenchmarkS3(b *testing.B) {
 
 const s3PlainName = "plain"
 
-// s3InParts calls do in parallel for the parts of data, which count from 0.
-func s3InParts(data []byte, do func(i int, part []byte) error) error {
+// s3InParts calls do in parallel for the parts of size bytes, which count from 0.
+func s3InParts(size int, do func(i, from, to int) error) error {
 	var group errgroup.Group
 	group.SetLimit(*s3Parallel)
-	for i, part := range slices.Collect(slices.Chunk(data, *s3PartSize<<20)) {
-		group.Go(func() error { return do(i, part) })
+	for i, partSize := 0, *s3PartSize<<20; i*partSize < size; i++ {
+		group.Go(func() error { return do(i, i*partSize, min((i+1)*partSize, size)) })
 	}
 	return group.Wait()
 }
@@ -105,9 +120,9 @@ func s3Upload(b *testing.B, f *s3test.Folder, data []byte) error {
 		return err
 	}
 	parts := make([]types.CompletedPart, (len(data)-1)/(*s3PartSize<<20)+1)
-	err = s3InParts(data, func(i int, part []byte) error {
+	err = s3InParts(len(data), func(i, from, to int) error {
 		number := new(int32(i + 1))
-		out, err := f.Client.UploadPart(b.Context(), &s3.UploadPartInput{Bucket: &f.Bucket, Key: key, UploadId: upload.UploadId, PartNumber: number, Body: bytes.NewReader(part)})
+		out, err := f.Client.UploadPart(b.Context(), &s3.UploadPartInput{Bucket: &f.Bucket, Key: key, UploadId: upload.UploadId, PartNumber: number, Body: bytes.NewReader(data[from:to])})
 		if err == nil {
 			parts[i] = types.CompletedPart{ETag: out.ETag, PartNumber: number}
 		}
@@ -121,17 +136,21 @@ func s3Upload(b *testing.B, f *s3test.Folder, data []byte) error {
 	return err
 }
 
-func s3Download(b *testing.B, f *s3test.Folder, data []byte) error {
-	return s3InParts(data, func(i int, part []byte) error {
-		off := i * (*s3PartSize << 20)
+// s3Download passes whole pages to write, as direct I/O needs.
+func s3Download(b *testing.B, f *s3test.Folder, size int, buffers chan []byte, write func([]byte, int64) (int, error)) error {
+	return s3InParts(size, func(_, from, to int) error {
+		buffer := <-buffers
+		defer func() { buffers <- buffer }()
 		out, err := f.Client.GetObject(b.Context(), &s3.GetObjectInput{
-			Bucket: &f.Bucket, Key: new(f.Prefix + s3PlainName), Range: new(fmt.Sprintf("bytes=%d-%d", off, off+len(part)-1)),
+			Bucket: &f.Bucket, Key: new(f.Prefix + s3PlainName), Range: new(fmt.Sprintf("bytes=%d-%d", from, to-1)),
 		})
 		if err != nil {
 			return err
 		}
 		defer out.Body.Close()
-		_, err = io.ReadFull(out.Body, part)
+		if _, err = io.ReadFull(out.Body, buffer[:to-from]); err == nil {
+			_, err = write(buffer[:extent.RoundUp(int64(to-from), 4096)], int64(from))
+		}
 		return err
 	})
 }

@@ -98,8 +98,8 @@ func start(weed string) (*server, error) {
 	}
 	cmd := exec.Command("sh", "-c", supervisor, "sh", dir, strings.Join(ports, " "), weed, "server", "-dir=.",
 		"-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
-		"-master.peers=none", // or it takes 15 s to elect itself
-		"-master.volumeSizeLimitMB=30000", "-volume.max=100", "-volume.minFreeSpace=0",
+		"-master.peers=none", // it need not wait for an election
+		"-master.volumeSizeLimitMB=1024", "-volume.max=100", "-volume.minFreeSpace=0",
 		"-s3", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
 	for i, service := range services {
 		cmd.Args = append(cmd.Args, "-"+service+".port="+ports[2*i], "-"+service+".port.grpc="+ports[2*i+1])
@@ -107,8 +107,7 @@ func start(weed string) (*server, error) {
 	cmd.Dir = dir
 	// With a home of its own, it reads none of the user's settings.
 	cmd.Env = []string{"HOME=" + dir, "TMPDIR=" + dir, "PATH=" + os.Getenv("PATH"),
-		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_EC2_METADATA_DISABLED=true",
-		"WEED_MASTER_VOLUME_GROWTH_COPY_1=1"} // a second volume would have to wait for 15 s
+		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_EC2_METADATA_DISABLED=true"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that it outlives a Ctrl-C, and cleans up
 	s := &server{endpoint: "http://127.0.0.1:" + ports[0]}
 	if s.lifeline, err = cmd.StdinPipe(); err == nil {
@@ -142,11 +141,12 @@ func freePorts(n int) (ports []string, _ error) {
 
 var errExited = errors.New("the S3 server has exited")
 
-// awaitReady makes the bucket, and waits until that takes an object.
+// awaitReady makes the bucket, and waits until that takes objects. SeaweedFS takes one at
+// once, and holds up the next until it has run for 15 s.
 func (s *server) awaitReady(dir string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
-	for ; ; time.Sleep(50 * time.Millisecond) {
+	for taken := 0; ; time.Sleep(50 * time.Millisecond) {
 		if _, err := os.Stat(filepath.Join(dir, "exited")); err == nil {
 			return errExited
 		}
@@ -156,7 +156,10 @@ func (s *server) awaitReady(dir string) error {
 		}
 		_, _ = s.client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: new(bucketName)}) // it may be there already
 		_, err := s.client.PutObject(ctx, &s3.PutObjectInput{Bucket: new(bucketName), Key: new("ready"), Body: strings.NewReader("ready")})
-		if err == nil || ctx.Err() != nil {
+		if err == nil {
+			taken++
+		}
+		if taken == 2 || ctx.Err() != nil {
 			return err
 		}
 	}
