@@ -81,7 +81,7 @@ func (a *attempt) checkRanks(rank, ranks int) error {
 func (a *attempt) checkFinished() error {
 	records := a.recordFiles()
 	if len(records) == 0 {
-		return errors.New("no rank has finished")
+		return errors.New("no rank has finished; there is no record rank-*-of-*.json")
 	}
 	ranks := records[0].ranks
 	if err := a.checkRanks(records[0].rank, ranks); err != nil || len(records) == ranks {

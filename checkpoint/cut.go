@@ -49,7 +49,7 @@ const (
 type whole struct {
 	Name  string     `json:"name"`
 	DType swap.DType `json:"dtype"`
-	Shape []int64    `json:"shape"`
+	Shape shape      `json:"shape"`
 	Cut   cut        `json:"cut,omitempty"`
 
 	// The rows that decide the cut, and the elements of each. They are the

@@ -142,6 +142,7 @@ func TestForgedManifests(t *testing.T) {
 		{`"chunk_size":4096`, `"chunk_size":0`, "do not cover"},
 		{`"shape":[5]`, `"shape":[4294967296,4294967296]`, `"norm"`},
 		{`"shape":[5]`, `"shape":[-5]`, `"norm"`},
+		{`"shape":[5]`, `"shape":[5` + strings.Repeat(",1", 64) + `]`, "more than the limit of 64 dimensions"},
 		{`"shape":[5]`, `"shape":[6]`, "is at byte"},
 		{`"dtype":"F32"`, `"dtype":"F33"`, "F33"},
 		{`"name":"norm"`, `"name":"zzz"`, "out of order"},

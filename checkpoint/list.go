@@ -16,6 +16,9 @@ const (
 	Superseded State = "superseded" // complete, but so is a later attempt of its step
 	Saving     State = "saving"     // a rank is writing now
 	Incomplete State = "incomplete" // ranks are missing, or disagree
+	// Unreadable stands for a whole step, and has only Step, Err and the step's Folder.
+	// Access is refused, a link leads nowhere, or a later release wrote it.
+	Unreadable State = "unreadable"
 )
 
 // Info describes one attempt to save a step. It is a copy.
@@ -23,7 +26,7 @@ type Info struct {
 	Step    int64
 	Attempt string
 	State   State
-	Err     error // why it is Damaged, Saving or Incomplete
+	Err     error // why it is neither Complete nor Superseded
 
 	Ranks int       // 0 until one has finished
 	Size  int64     // of its files
@@ -42,7 +45,9 @@ func (r *Repo) List(ctx context.Context) (list []Info, _ error) {
 		}
 		for _, s := range slices.Backward(steps) {
 			attempts, chosen, err := r.inspect(ctx, s)
-			if err != nil {
+			if isUnreadable(err) {
+				list = append(list, Info{Step: s.step, State: Unreadable, Err: err, Folder: r.files.Locate(stepFolder(s.step))})
+			} else if err != nil {
 				return err
 			}
 			for _, a := range attempts {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // A manifest lists all tensors of a step, and says where one rank's shares of them lie.
@@ -42,6 +43,7 @@ type piece struct {
 type (
 	pieceList  []*piece // sorted by name
 	headerList []shardHeader
+	shape      []int64
 )
 
 const (
@@ -94,6 +96,13 @@ func (l *pieceList) UnmarshalJSON(text []byte) error {
 		*l = append(*l, p)
 		return nil
 	})
+}
+
+func (s *shape) UnmarshalJSON(text []byte) error {
+	if bytes.Count(text, []byte(",")) >= tensor.MaxRank {
+		return fmt.Errorf("a shape has more than the limit of %d dimensions", tensor.MaxRank)
+	}
+	return json.Unmarshal(text, (*[]int64)(s))
 }
 
 // eachElement calls decode for each element of a JSON list.

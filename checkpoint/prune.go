@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -17,18 +18,19 @@ const abandonedAfter = 24 * time.Hour
 // and a later save has completed the same step or a higher one, or a day has passed.
 //
 // It leaves alone an attempt in which a rank is saving, and all files that are not a
-// checkpoint's. It can run at any time, on any rank. keep must be at least 1.
+// checkpoint's. It neither counts nor removes an Unreadable step, and reports that after
+// it has pruned the others. It can run at any time, on any rank. keep must be at least 1.
 func (r *Repo) Prune(ctx context.Context, keep int) error {
 	return r.call(ctx, "prune", func() error {
 		if keep < 1 {
 			return errorf(fs.ErrInvalid, "cannot keep %d steps; keep at least 1, or delete them one by one", keep)
 		}
-		obsolete, kept, err := r.planPrune(ctx, keep)
+		plan, err := r.planPrune(ctx, keep)
 		if err != nil {
 			return err
 		}
 		// Oldest first, so that a kill or a reader meanwhile never finds an old state in the place of a newer one.
-		for _, a := range slices.Backward(obsolete) {
+		for _, a := range slices.Backward(plan.obsolete) {
 			if _, err := a.removeEnded(ctx, func(file) bool { return true }); err != nil {
 				return err
 			}
@@ -36,26 +38,34 @@ func (r *Repo) Prune(ctx context.Context, keep int) error {
 				return err
 			}
 		}
-		for _, a := range kept {
+		for _, a := range plan.kept {
 			if _, err := a.removeEnded(ctx, a.isLeftOver); err != nil {
 				return err
 			}
 		}
-		return nil
+		return plan.unreadable
 	})
 }
 
-// planPrune returns the attempts to remove, newest first, and the complete ones to tidy.
-func (r *Repo) planPrune(ctx context.Context, keep int) (obsolete, kept []*attempt, _ error) {
+type prunePlan struct {
+	obsolete   []*attempt // newest first
+	kept       []*attempt // the complete ones, to tidy
+	unreadable error      // why the highest unreadable step is so
+}
+
+func (r *Repo) planPrune(ctx context.Context, keep int) (plan prunePlan, _ error) {
 	steps, err := r.steps(ctx)
 	if err != nil {
-		return nil, nil, err
+		return plan, err
 	}
 	var newest saveID // of the sound attempts at this step or a higher one
 	for _, s := range steps {
 		attempts, chosen, err := r.inspect(ctx, s)
-		if err != nil {
-			return nil, nil, err
+		if isUnreadable(err) {
+			plan.unreadable = cmp.Or(plan.unreadable, fmt.Errorf("step %d was left alone: %w", s.step, err))
+			continue
+		} else if err != nil {
+			return plan, err
 		}
 		tooOld := keep == 0
 		sound := !tooOld && chosen != nil && chosen.visibleDamage() == nil
@@ -64,20 +74,20 @@ func (r *Repo) planPrune(ctx context.Context, keep int) (obsolete, kept []*attem
 		}
 		if tooOld && len(attempts) == 0 { // as a killed removal leaves it
 			if err := r.files.RemoveFolder(ctx, stepFolder(s.step)); err != nil {
-				return nil, nil, err
+				return plan, err
 			}
 		}
 		for _, a := range slices.Backward(attempts) {
 			switch {
 			case a.isLink || a.isSaving():
 			case sound && a == chosen:
-				kept = append(kept, a)
+				plan.kept = append(plan.kept, a)
 			case tooOld, sound && a.isComplete(), !a.isComplete() && a.isAbandoned(newest):
-				obsolete = append(obsolete, a)
+				plan.obsolete = append(plan.obsolete, a)
 			}
 		}
 	}
-	return obsolete, kept, nil
+	return plan, nil
 }
 
 // isAbandoned is for an incomplete attempt in which no rank is saving. It may still be

@@ -57,7 +57,7 @@ func randomJob(seed uint64) job {
 		}
 		j.tensors[name] = randomTensor(random.Uint64(), name, dtypes[random.IntN(len(dtypes))], shape...)
 	}
-	for i := range random.IntN(8) {
+	for i := range 1 + random.IntN(7) {
 		name, rows := fmt.Sprintf("layer.%d ü\"", i), random.Int64N(40)
 		if random.IntN(4) == 0 {
 			add(name)
@@ -172,6 +172,9 @@ func TestBadArguments(t *testing.T) {
 	} {
 		wantError(t, r.Save(ctx, 1, s, opts), fs.ErrInvalid, word)
 	}
+	uncommitted := emptyStore(t)
+	j.putInto(t, uncommitted)
+	wantError(t, r.Save(ctx, 1, uncommitted, SaveOptions{}), fs.ErrInvalid, "nothing has been committed")
 	wantError(t, r.Save(ctx, -1, s, SaveOptions{}), fs.ErrInvalid, "negative")
 	wantError(t, r.Save(ctx, 1, nil, SaveOptions{}), fs.ErrInvalid, "nil store")
 	wantError(t, r.Restore(ctx, 1, nil, RestoreOptions{}), fs.ErrInvalid, "nil store")

@@ -18,7 +18,8 @@ type SaveOptions struct {
 	Rank, Ranks int
 
 	// Attempt must be the same on all ranks of one launch, and new for each launch,
-	// such as a job's id with its restart count. It has up to 80 bytes of UTF-8.
+	// such as a job's id with its restart count. Nothing else tells launches apart, so
+	// two with the same Attempt can complete one step together. It has up to 80 bytes of UTF-8.
 	// A single rank can do without, and then each Save is an attempt of its own.
 	Attempt string
 
@@ -43,8 +44,9 @@ type SaveOptions struct {
 // If it can see that this rank disagrees with another, it fails with ErrMismatch, and
 // only a new attempt can complete the step. After any other failure it can be repeated.
 // Once a rank has finished a step, saving it again in the same attempt changes nothing:
-// it succeeds if the contents are the same, and else fails with fs.ErrExist. In a new
-// attempt, the new contents take over once all ranks have finished.
+// it succeeds if the contents are the same, and else fails with fs.ErrExist. It does not
+// read the stored data, so only a new attempt replaces a damaged step. The contents of a
+// new attempt take over once all ranks have finished.
 func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts SaveOptions) error {
 	return r.call(ctx, fmt.Sprintf("save step %d to", step), func() (err error) {
 		if opts.Ranks, err = checkRank(opts.Rank, opts.Ranks); err != nil {
@@ -58,6 +60,10 @@ func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts Save
 			return err
 		}
 		defer view.Close()
+		// Such a step would count as the latest, and Prune would remove real ones for it.
+		if stats := view.Stats(); stats.Generation == 0 && stats.Tensors == 0 && len(view.Metadata()) == 0 {
+			return errorf(fs.ErrInvalid, "nothing has been committed to the store; a checkpoint holds the last commit")
+		}
 		s := new(save)
 		if s.contents, err = planContents(ctx, view, opts); err != nil {
 			return err

@@ -3,10 +3,14 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
+
+	"github.com/nvmeaio/nvmeaio/checkpoint/internal/storage"
+	"github.com/nvmeaio/nvmeaio/swap"
 )
 
 // A stepEntry is a step's folder.
@@ -72,6 +76,11 @@ func (r *Repo) inspect(ctx context.Context, s stepEntry) (attempts []*attempt, c
 		}
 	}
 	return attempts, chosen, nil
+}
+
+// isUnreadable reports whether inspect has failed for a lasting reason that concerns only its step.
+func isUnreadable(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, swap.ErrNewerFormat) || errors.Is(err, storage.ErrBrokenLink)
 }
 
 // completeAttempt returns the attempt that readers of step use, or says why there is none.

@@ -37,16 +37,21 @@ type attemptRow struct {
 	Reason  string           `json:"reason,omitempty"`
 	Ranks   int              `json:"ranks"`
 	Size    int64            `json:"size"`
-	Time    time.Time        `json:"time"`
+	Time    time.Time        `json:"time,omitzero"`
 	Folder  string           `json:"folder"`
 }
 
-// isChosen reports whether restore would read this attempt for its step.
+// isChosen reports whether restore would try to read this for its step.
 func (r attemptRow) isChosen() bool {
-	return r.State == checkpoint.Complete || r.State == checkpoint.Damaged
+	return r.State == checkpoint.Complete || r.State == checkpoint.Damaged || r.State == checkpoint.Unreadable
 }
 
-func (r attemptRow) name() string { return fmt.Sprintf("step %d, attempt %q", r.Step, r.Attempt) }
+func (r attemptRow) name() string {
+	if r.Attempt == "" { // the step is unreadable
+		return fmt.Sprint("step ", r.Step)
+	}
+	return fmt.Sprintf("step %d, attempt %q", r.Step, r.Attempt)
+}
 
 // listAttempts returns the attempts, lowest step first.
 func listAttempts(ctx context.Context, repo *checkpoint.Repo) ([]attemptRow, error) {
@@ -84,6 +89,7 @@ is not complete. FOLDER is what PyTorch's HuggingFaceStorageReader takes. The st
   superseded  complete, but so is a later attempt of its step
   saving      a rank is writing now
   incomplete  ranks are missing, or disagree
+  unreadable  access to the step is refused, its link leads nowhere, or a later release wrote it
 
 ls reads no data, so it takes verify to rule out damage.`,
 		Args: operands,
@@ -108,11 +114,14 @@ func printAttempts(out io.Writer, rows []attemptRow) error {
 	return printTable(out, func(w io.Writer) {
 		fmt.Fprintln(w, "STEP\tSTATE\tRANKS\tSIZE\tTIME\tFOLDER")
 		for _, r := range rows {
-			ranks := "-" // unknown until one has finished
-			if r.Ranks > 0 {
+			ranks, began := "-", "-"
+			if r.Ranks > 0 { // unknown until one has finished
 				ranks = strconv.Itoa(r.Ranks)
 			}
-			fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", r.Step, r.State, ranks, size.Format(r.Size), r.Time.Format(time.RFC3339), printable(r.Folder))
+			if !r.Time.IsZero() {
+				began = r.Time.Format(time.RFC3339)
+			}
+			fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", r.Step, r.State, ranks, size.Format(r.Size), began, printable(r.Folder))
 		}
 		gap := "\n"
 		for _, r := range rows {

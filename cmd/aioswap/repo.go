@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"path"
 	"regexp"
 
@@ -19,10 +18,8 @@ Credentials come from AWS's environment variables and files.`
 
 // withRepo runs do on the checkpoints at location.
 func withRepo(cmd *cobra.Command, location string, do func(*checkpoint.Repo) error) error {
-	// Otherwise AWS's SDK logs a line for each range that comes without a checksum of S3's.
-	// A checkpoint has its own.
-	if name := "AWS_RESPONSE_CHECKSUM_VALIDATION"; os.Getenv(name) == "" {
-		_ = os.Setenv(name, "when_required") // it fails only for a bad name
+	if step := stepSuffix.FindStringSubmatch(location); step != nil { // as ls prints it
+		return fmt.Errorf("REPO is the folder above %s, which holds all steps; name a step with --step", step[1])
 	}
 	repo, err := checkpoint.Open(cmd.Context(), location)
 	if errors.Is(err, errors.ErrUnsupported) && urlStart.MatchString(location) {
@@ -43,7 +40,10 @@ func withExistingRepo(cmd *cobra.Command, location string, do func(*checkpoint.R
 	})
 }
 
-var urlStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+var (
+	urlStart   = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	stepSuffix = regexp.MustCompile(`(?:^|/)(step-\d{9,})(?:/attempt-[^/?]+)?/?(?:\?|$)`)
+)
 
 // folderOf returns the folder that checkpoint.Open takes location for, unless that is a bucket.
 func folderOf(location string) (string, bool) {

@@ -21,7 +21,8 @@ func restoreCommand() *cobra.Command {
 every byte on the way, and commits. The store keeps its snapshots, and is created if it
 does not exist. If the restore fails, nothing has changed.
 
-With --rank and --ranks, STORE gets that rank's rows, however many ranks saved the step.
+With --rank and --ranks, STORE gets that rank's rows of the tensors that were saved as split,
+however many ranks saved them, and the whole of each other tensor.
 If a save may still be running, give all ranks the same --step.
 
 ` + repoHelp,

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -35,6 +37,9 @@ Tensors of the same names are replaced. If the import fails, nothing has changed
 				})
 				if err != nil {
 					return err
+				}
+				if records, _ := fs.Glob(os.DirFS(args[1]), "rank-*-of-*.json"); len(records) > 0 { // only a bad pattern fails
+					note(cmd, "%s is a checkpoint, and import does not read its checksums; restore does", printable(args[1]))
 				}
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "imported %s; the store has %s\n", size.Format(moved), countTensors(store.Stats().Tensors))
 				return err

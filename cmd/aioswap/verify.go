@@ -2,11 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,7 +30,7 @@ It exits with status 1 if a step is damaged or could not be read, or if none is 
 			return withExistingRepo(cmd, args[0], func(repo *checkpoint.Repo) (err error) {
 				steps := []int64{step}
 				if step == noStep {
-					if steps, err = completeSteps(cmd.Context(), repo); err != nil {
+					if steps, err = completeSteps(cmd, repo); err != nil {
 						return err
 					}
 				}
@@ -44,13 +44,22 @@ It exits with status 1 if a step is damaged or could not be read, or if none is 
 }
 
 // completeSteps returns the steps that restore would read, highest first, or says why there is none.
-func completeSteps(ctx context.Context, repo *checkpoint.Repo) ([]int64, error) {
-	rows, err := listAttempts(ctx, repo)
-	if steps := stepsWhere(rows, attemptRow.isChosen); err != nil || len(steps) > 0 {
-		return steps, err
+func completeSteps(cmd *cobra.Command, repo *checkpoint.Repo) ([]int64, error) {
+	rows, err := listAttempts(cmd.Context(), repo)
+	if err != nil {
+		return nil, err
 	}
-	step, err := repo.Latest(ctx)
-	return []int64{step}, err
+	steps := stepsWhere(rows, attemptRow.isChosen)
+	if len(steps) == 0 {
+		step, err := repo.Latest(cmd.Context())
+		return []int64{step}, err
+	}
+	for _, r := range rows { // a step that has lost a record looks like one that was never finished
+		if r.State == checkpoint.Incomplete && !slices.Contains(steps, r.Step) {
+			note(cmd, "%s is not checked: %s", r.name(), oneLine(r.Reason))
+		}
+	}
+	return steps, nil
 }
 
 // The results of verifying a step.
@@ -83,7 +92,7 @@ func verifySteps(cmd *cobra.Command, repo *checkpoint.Repo, steps []int64, asJSO
 			}
 			continue
 		}
-		v := judge(step, checked, err)
+		v := newVerdict(step, checked, err)
 		if verdicts = append(verdicts, v); !asJSON {
 			if err := v.print(cmd.OutOrStdout()); err != nil {
 				return err
@@ -100,7 +109,7 @@ func verifySteps(cmd *cobra.Command, repo *checkpoint.Repo, steps []int64, asJSO
 	return cmp.Or(summarize(verdicts), printErr)
 }
 
-func judge(step, checked int64, err error) verdict {
+func newVerdict(step, checked int64, err error) verdict {
 	v := verdict{Step: step, Result: intact, Size: checked, Findings: []string{}}
 	if err == nil {
 		return v

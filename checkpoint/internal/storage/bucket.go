@@ -19,7 +19,7 @@ type bucket struct {
 	blobs    *blob.Bucket
 	location string // ends in a slash
 	secrets  *strings.Replacer
-	patience patience
+	timeouts timeouts
 	isS3     bool
 }
 

@@ -35,7 +35,7 @@ func s3OpenWithDriverRetries(t *testing.T, location string) *bucket {
 		}
 	})
 	b := s.(*bucket)
-	b.patience.pause = 0
+	b.timeouts.pause = 0
 	return b
 }
 

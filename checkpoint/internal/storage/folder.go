@@ -55,7 +55,10 @@ func (f *folder) List(ctx context.Context, dir string) ([]Entry, error) {
 	}
 	dir = f.Locate(dir)
 	found, err := os.ReadDir(dir)
-	if isGone(err) {
+	if isGone(err) || errors.Is(err, syscall.ELOOP) {
+		if _, err := os.Readlink(dir); err == nil { // as to a disk that is not mounted
+			return nil, fmt.Errorf("%s is %w", dir, ErrBrokenLink)
+		}
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -68,7 +71,9 @@ func (f *folder) List(ctx context.Context, dir string) ([]Entry, error) {
 		}
 		isLink := e.Type() == fs.ModeSymlink
 		switch info, err := os.Stat(filepath.Join(dir, e.Name())); {
-		case isGone(err), isLink && errors.Is(err, syscall.ELOOP):
+		case isLink && (isGone(err) || errors.Is(err, syscall.ELOOP)):
+			entries = append(entries, Entry{Name: e.Name(), IsFolder: true, IsLink: true})
+		case isGone(err):
 		case err != nil:
 			return nil, err
 		case info.IsDir() || info.Mode().IsRegular(): // opening a pipe could hang

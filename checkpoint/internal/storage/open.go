@@ -61,7 +61,7 @@ func openBucket(ctx context.Context, u *url.URL, query url.Values) (Storage, err
 	query.Del("prefix")
 	b := &bucket{
 		location: u.Scheme + "://" + u.Host + strings.TrimSuffix(u.Path, "/") + "/" + prefix,
-		patience: defaultPatience,
+		timeouts: defaultTimeouts,
 		isS3:     u.Scheme == "s3",
 	}
 	if !blob.DefaultURLMux().ValidBucketScheme(u.Scheme) {

@@ -15,19 +15,19 @@ import (
 // Drivers repeat a request that fails at once, but not one that breaks off or stalls.
 const tries = 4
 
-// patience is how long a bucket waits. All but abort double with each try, so that a
+// timeouts say how long a bucket waits. All but abort double with each try, so that a
 // stall is noticed early and a slow link still gets through.
-type patience struct {
+type timeouts struct {
 	pause   time.Duration // after a try
 	request time.Duration // for a request without data
 	perMiB  time.Duration // for its data
 	abort   time.Duration // for the parts in flight of an upload that has failed
 }
 
-var defaultPatience = patience{pause: 200 * time.Millisecond, request: 10 * time.Second, perMiB: 8 * time.Second, abort: 15 * time.Second}
+var defaultTimeouts = timeouts{pause: 200 * time.Millisecond, request: 10 * time.Second, perMiB: 8 * time.Second, abort: 15 * time.Second}
 
 // limit returns the time for moving size bytes in a try, which counts from 0.
-func (p patience) limit(try int, size int64) time.Duration {
+func (p timeouts) limit(try int, size int64) time.Duration {
 	return (p.request + p.perMiB*time.Duration(size>>20)) << try
 }
 
@@ -45,7 +45,7 @@ func (b *bucket) retry(ctx context.Context, op, name string, do func(try int) er
 		if last = err; try == tries-1 {
 			return b.failure(op, name, fmt.Errorf("after %d tries: %w", tries, err))
 		}
-		_ = Sleep(ctx, b.patience.pause<<try) // the loop looks at ctx
+		_ = Sleep(ctx, b.timeouts.pause<<try) // the loop looks at ctx
 	}
 	if last != nil {
 		return &redactedError{fmt.Sprintf("%v while retrying: %v", ctx.Err(), b.failure(op, name, last)), ctx.Err()}
@@ -56,7 +56,7 @@ func (b *bucket) retry(ctx context.Context, op, name string, do func(try int) er
 // request is retry with a time limit for each try, which moves size bytes.
 func (b *bucket) request(ctx context.Context, op, name string, size int, do func(context.Context) error) error {
 	return b.retry(ctx, op, name, func(try int) error {
-		limit := b.patience.limit(try, int64(size))
+		limit := b.timeouts.limit(try, int64(size))
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		err := do(ctx)

@@ -101,7 +101,7 @@ func TestBucketDoesNotRetryARefusal(t *testing.T) {
 
 func TestBucketEndsAStall(t *testing.T) {
 	s3EachCall(t, func(t *testing.T, call s3Call, b *bucket, rule *s3test.Rule, _ *s3test.Folder) {
-		rule.Fault, b.patience.request = s3test.Stall, 5*time.Millisecond
+		rule.Fault, b.timeouts.request = s3test.Stall, 5*time.Millisecond
 		// The caller's context has not ended, so the error must not say that it has.
 		if err := call.do(t, b); err == nil || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
@@ -113,7 +113,7 @@ func TestBucketRecoversFromAStalledRead(t *testing.T) {
 	folder, rule := s3test.NewFolder(t), &s3test.Rule{Op: "GetObject", Times: 1, Fault: s3test.StallAnswer}
 	folder.Put("old", s3Contents)
 	b := s3Open(t, folder.Proxy(rule.Choose))
-	b.patience.request = 500 * time.Millisecond
+	b.timeouts.request = 500 * time.Millisecond
 	if err := s3Calls["ReadAt"].do(t, b); err != nil || rule.Seen.Load() < 2 {
 		t.Errorf("got %v after %d requests", err, rule.Seen.Load())
 	}

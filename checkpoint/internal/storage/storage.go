@@ -4,6 +4,7 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 )
@@ -12,7 +13,8 @@ import (
 // use, also by several processes, and keeps no buffer after a call has returned.
 type Storage interface {
 	// List returns what lies directly in dir, which is "" for the top. A folder that
-	// is not there is empty.
+	// is not there is empty. A link that leads nowhere is listed as a folder, and
+	// listing it fails with ErrBrokenLink.
 	List(ctx context.Context, dir string) ([]Entry, error)
 
 	// ReadAt fills p. Its error matches fs.ErrNotExist if the file is not there, and
@@ -42,6 +44,9 @@ type Storage interface {
 
 	Close() error
 }
+
+// ErrBrokenLink does not match fs.ErrNotExist, since the files may well exist elsewhere.
+var ErrBrokenLink = errors.New("a symbolic link that leads nowhere")
 
 // An Entry is a file or a folder.
 type Entry struct {

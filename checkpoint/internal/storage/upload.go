@@ -39,7 +39,7 @@ func (b *bucket) Write(ctx context.Context, name string, size int64, fill func(i
 	var fillErr error
 	err = b.retry(ctx, "write", name, func(try int) error {
 		// The last part may have to wait for its turn behind another.
-		u := b.startUpload(ctx, name, opts, b.patience.limit(try, min(size, 2*partSize)))
+		u := b.startUpload(ctx, name, opts, b.timeouts.limit(try, min(size, 2*partSize)))
 		defer u.abort() // also if fill panics
 		defer context.AfterFunc(ctx, u.abort)()
 		if err := fill(u); err != nil && u.writeErr == nil {
@@ -106,7 +106,7 @@ func (u *upload) finish() error {
 // and the parts would stay stored. A reader that fails makes it abort properly. Other
 // drivers must be cancelled, or they complete the object with what they have.
 func (u *upload) abort() {
-	defer u.watchdog.watch(u.bucket.patience.abort)()
+	defer u.watchdog.watch(u.bucket.timeouts.abort)()
 	if !u.bucket.isS3 {
 		u.watchdog.cancel(errAborted)
 	}

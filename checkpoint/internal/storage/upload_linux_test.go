@@ -173,7 +173,7 @@ func TestUploadAborts(t *testing.T) {
 			folder, rule := s3test.NewFolder(t), &s3test.Rule{Op: "UploadPart", Fault: c.fault}
 			b := s3Open(t, folder.Proxy(rule.Choose))
 			if name == "cancelled in a stall" {
-				b.patience.abort = 2 * time.Second
+				b.timeouts.abort = 2 * time.Second
 			}
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
@@ -209,7 +209,7 @@ func TestUploadEndsThoughTheServerNeverAnswers(t *testing.T) {
 		}
 		return s3test.Stall
 	}))
-	b.patience.request, b.patience.perMiB = 20*time.Millisecond, 0
+	b.timeouts.request, b.timeouts.perMiB = 20*time.Millisecond, 0
 	if err := s3Write(t, b, "file", s3Parts()); err == nil || !strings.Contains(err.Error(), "has not answered") {
 		t.Errorf("got %v", err)
 	}

@@ -29,7 +29,7 @@ func newWatchdog(ctx context.Context) (context.Context, *watchdog) {
 func (w *watchdog) note(got httptrace.GotConnInfo) {
 	conn := got.Conn
 	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn() // it closes without a farewell, which could stall too
+		conn = secure.NetConn() // TLS would first send a closing message, which could stall too
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
