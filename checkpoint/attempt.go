@@ -102,11 +102,11 @@ func (a *attempt) readRecords(ctx context.Context) error {
 	}
 	files := a.recordFiles()
 	records, errs := make([]*record, len(files)), make([]error, len(files))
-	group, ctx := errgroup.WithContext(ctx)
+	group, readCtx := errgroup.WithContext(ctx)
 	group.SetLimit(storage.Parallel)
 	for _, f := range files {
 		group.Go(func() error {
-			rec, err := a.readRecord(ctx, f)
+			rec, err := a.readRecord(readCtx, f)
 			if records[f.rank], errs[f.rank] = rec, err; errors.Is(err, swap.ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
 				return nil
 			}
@@ -117,11 +117,29 @@ func (a *attempt) readRecords(ctx context.Context) error {
 		return err
 	}
 	// A record that is gone means that a removal has begun.
-	a.files = slices.DeleteFunc(a.files, func(f file) bool { return f.kind == recordFile && errors.Is(errs[f.rank], fs.ErrNotExist) })
+	isGone := func(f file) bool { return f.kind == recordFile && errors.Is(errs[f.rank], fs.ErrNotExist) }
+	if err := a.confirmGone(ctx, a.filesWhere(isGone)); err != nil {
+		return err
+	}
+	a.files = slices.DeleteFunc(a.files, isGone)
 	if a.checkFinished() == nil {
 		a.records, a.badRecord = records, errors.Join(errs...)
 	}
 	return nil
+}
+
+// confirmGone keeps a gateway's wrong "not found" from hiding a complete step.
+func (a *attempt) confirmGone(ctx context.Context, files []file) error {
+	if len(files) == 0 {
+		return nil
+	}
+	now, err := a.listAgain(ctx)
+	for _, f := range files {
+		if listed, ok := now.find(f.Name); ok && listed.Modified.Equal(f.Modified) {
+			return fmt.Errorf("%s is listed, but reading it says that it is not there", a.path(f.Name))
+		}
+	}
+	return err
 }
 
 // disagreeing returns the records of two ranks that disagree, or nil.

@@ -103,6 +103,22 @@ func TestLatestDoesNotPassOverABadRecord(t *testing.T) {
 	}
 }
 
+func TestLatestDoesNotBelieveAWrongNotFound(t *testing.T) {
+	r := bucketRepo(t)
+	newJob(1).save(t, r, 1, "a", 1)
+	newJob(2).save(t, r, 2, "a", 1)
+	const name = "step-000000002/attempt-a/rank-00000-of-00001.json"
+	step, err := intercepted(r, func(c call, do func() error) error {
+		if c.name == name {
+			return fs.ErrNotExist
+		}
+		return do()
+	}).Latest(t.Context())
+	if wantError(t, err, nil, name); errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("Latest = %d, %v, which passes for a first launch", step, err)
+	}
+}
+
 func TestListDatesAnAttemptThatHasOnlyABadRecord(t *testing.T) {
 	r := withFiles(t, folderRepo(t), map[string][]byte{"step-000000001/attempt-a/" + recordName(0, 1): nil})
 	if list, err := r.List(t.Context()); err != nil || len(list) != 1 || list[0].State != Damaged || time.Since(list[0].Time) > time.Hour {

@@ -26,7 +26,12 @@ func parseStepFolder(name string) (step int64, ok bool) {
 // maxAttemptLength keeps a folder's name within 255 bytes, even if all of it is escaped.
 const maxAttemptLength = 80
 
-func attemptFolder(attempt string) string { return "attempt-" + url.QueryEscape(attempt) }
+// gocloud's drivers rewrite "../" in a key, and take "__0x" for an escape of their own.
+var escapePairs = strings.NewReplacer("..", ".%2E", "__", "_%5F")
+
+func attemptFolder(attempt string) string {
+	return "attempt-" + escapePairs.Replace(url.QueryEscape(attempt))
+}
 
 func parseAttemptFolder(name string) (attempt string, ok bool) {
 	attempt, err := url.QueryUnescape(strings.TrimPrefix(name, "attempt-"))

@@ -174,7 +174,7 @@ func TestBadArguments(t *testing.T) {
 	}
 	uncommitted := emptyStore(t)
 	j.putInto(t, uncommitted)
-	wantError(t, r.Save(ctx, 1, uncommitted, SaveOptions{}), fs.ErrInvalid, "nothing has been committed")
+	wantError(t, r.Save(ctx, 1, uncommitted, SaveOptions{}), fs.ErrInvalid, "no committed tensors")
 	wantError(t, r.Save(ctx, -1, s, SaveOptions{}), fs.ErrInvalid, "negative")
 	wantError(t, r.Save(ctx, 1, nil, SaveOptions{}), fs.ErrInvalid, "nil store")
 	wantError(t, r.Restore(ctx, 1, nil, RestoreOptions{}), fs.ErrInvalid, "nil store")

@@ -416,3 +416,15 @@ func TestS3DriverIsNotImported(t *testing.T) {
 		}
 	}
 }
+
+func TestS3KeepsOddAttemptNames(t *testing.T) {
+	repo := s3Open(t, s3test.NewFolder(t).URL())
+	store := s3Store(t, s3NewModel(1, 1).share(0, 1)...)
+	for step, name := range []string{"job..", "...", "a__0x2f__b", "___0x41__", "../x", `a\b`, "a b+c%20", "é\n"} {
+		s3Must(t, repo.Save(t.Context(), int64(step), store, checkpoint.SaveOptions{Attempt: name}))
+		s3Must(t, repo.Prune(t.Context(), 1))
+		if list, err := repo.List(t.Context()); err != nil || len(list) != 1 || list[0].Attempt != name || list[0].State != checkpoint.Complete {
+			t.Errorf("after attempt %q, List = %v, %v", name, list, err)
+		}
+	}
+}

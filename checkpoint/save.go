@@ -61,8 +61,8 @@ func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts Save
 		}
 		defer view.Close()
 		// Such a step would count as the latest, and Prune would remove real ones for it.
-		if stats := view.Stats(); stats.Generation == 0 && stats.Tensors == 0 && len(view.Metadata()) == 0 {
-			return errorf(fs.ErrInvalid, "nothing has been committed to the store; a checkpoint holds the last commit")
+		if view.Stats().Tensors == 0 && len(view.Metadata()) == 0 {
+			return errorf(fs.ErrInvalid, "the store has no committed tensors or metadata, and a checkpoint holds its last commit")
 		}
 		s := new(save)
 		if s.contents, err = planContents(ctx, view, opts); err != nil {
@@ -191,8 +191,8 @@ func (s *save) publish(ctx context.Context) (keepData bool, _ error) {
 	if err := s.attempt.checkRanks(s.record.Rank, s.record.Ranks); err != nil {
 		return false, err
 	}
-	if s.attempt.checkPresent(s.record.files()...) != nil {
-		return false, errRemoved
+	if err := s.attempt.checkPresent(s.record.files()...); err != nil {
+		return false, fmt.Errorf("%w, or the storage does not list what was written: %s", errRemoved, err.Error())
 	}
 	if err := ctx.Err(); err != nil {
 		return false, err

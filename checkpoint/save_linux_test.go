@@ -74,7 +74,7 @@ func TestALaterAttemptWinsOnASlowClock(t *testing.T) {
 func TestAttemptNamesStayInTheirFolder(t *testing.T) {
 	eachStorage(t, func(t *testing.T, newRepo func(testing.TB) *Repo) {
 		r := newRepo(t)
-		for _, name := range []string{"..", "../../x", "/", `a\b`, "a b+c%20", "\x00\n", strings.Repeat("é", 40)} {
+		for _, name := range []string{"..", "...", "a__0x2f__b", "../../x", "/", `a\b`, "a b+c%20", "\x00\n", strings.Repeat("é", 40)} {
 			newJob(1).save(t, r, 1, name, 1)
 			must(t, r.Prune(t.Context(), 1))
 			wantList(t, r, "1 "+name+" complete")

@@ -77,21 +77,26 @@ func chooseAttempts(ctx context.Context, repo *checkpoint.Repo, named []int64, a
 	}), nil
 }
 
-// removeAttempts deletes the steps of rows in their order, and returns the rows that it got through.
-func removeAttempts(ctx context.Context, repo *checkpoint.Repo, rows []attemptRow, progress swap.Progress) ([]attemptRow, error) {
+// removeAttempts deletes the steps of rows in their order, and returns the rows that it removed.
+// It goes on after an unreadable step, which must not keep a bad one in place.
+func removeAttempts(ctx context.Context, repo *checkpoint.Repo, rows []attemptRow, progress swap.Progress) (removed []attemptRow, failures error) {
 	var done, total int64
 	for _, r := range rows {
 		total += r.Size
 	}
+	removed = []attemptRow{} // an empty list in JSON
 	for i, r := range rows {
 		if i == 0 || r.Step != rows[i-1].Step {
 			// A prune may have come first.
 			if err := repo.Delete(ctx, r.Step); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return rows[:i], err
+				if failures = errors.Join(failures, err); r.State != checkpoint.Unreadable {
+					return removed, failures
+				}
+				continue
 			}
 		}
-		done += r.Size
+		removed, done = append(removed, r), done+r.Size
 		progress(done, total)
 	}
-	return rows, nil
+	return removed, failures
 }

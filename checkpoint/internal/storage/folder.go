@@ -71,7 +71,7 @@ func (f *folder) List(ctx context.Context, dir string) ([]Entry, error) {
 		}
 		isLink := e.Type() == fs.ModeSymlink
 		switch info, err := os.Stat(filepath.Join(dir, e.Name())); {
-		case isLink && (isGone(err) || errors.Is(err, syscall.ELOOP)):
+		case isLink && (isGone(err) || errors.Is(err, syscall.ELOOP) || errors.Is(err, fs.ErrPermission)):
 			entries = append(entries, Entry{Name: e.Name(), IsFolder: true, IsLink: true})
 		case isGone(err):
 		case err != nil:

@@ -15,16 +15,21 @@ import (
 // Drivers repeat a request that fails at once, but not one that breaks off or stalls.
 const tries = 4
 
-// timeouts say how long a bucket waits. All but abort double with each try, so that a
+// timeouts say how long a bucket waits. The first three double with each try, so that a
 // stall is noticed early and a slow link still gets through.
 type timeouts struct {
 	pause   time.Duration // after a try
 	request time.Duration // for a request without data
 	perMiB  time.Duration // for its data
-	abort   time.Duration // for the parts in flight of an upload that has failed
+
+	abort      time.Duration // for the driver to drop an upload that has failed
+	disconnect time.Duration // meanwhile, for each of its requests
 }
 
-var defaultTimeouts = timeouts{pause: 200 * time.Millisecond, request: 10 * time.Second, perMiB: 8 * time.Second, abort: 15 * time.Second}
+var defaultTimeouts = timeouts{
+	pause: 200 * time.Millisecond, request: 10 * time.Second, perMiB: 8 * time.Second,
+	abort: 30 * time.Second, disconnect: 5 * time.Second,
+}
 
 // limit returns the time for moving size bytes in a try, which counts from 0.
 func (p timeouts) limit(try int, size int64) time.Duration {

@@ -13,8 +13,8 @@ import (
 // use, also by several processes, and keeps no buffer after a call has returned.
 type Storage interface {
 	// List returns what lies directly in dir, which is "" for the top. A folder that
-	// is not there is empty. A link that leads nowhere is listed as a folder, and
-	// listing it fails with ErrBrokenLink.
+	// is not there is empty. A link that cannot be followed is listed as a folder, and
+	// listing it fails with ErrBrokenLink or fs.ErrPermission.
 	List(ctx context.Context, dir string) ([]Entry, error)
 
 	// ReadAt fills p. Its error matches fs.ErrNotExist if the file is not there, and

@@ -106,10 +106,19 @@ func (u *upload) finish() error {
 // and the parts would stay stored. A reader that fails makes it abort properly. Other
 // drivers must be cancelled, or they complete the object with what they have.
 func (u *upload) abort() {
-	defer u.watchdog.watch(u.bucket.timeouts.abort)()
+	defer time.AfterFunc(u.bucket.timeouts.abort, func() { u.watchdog.cancel(errAborted) }).Stop()
 	if !u.bucket.isS3 {
 		u.watchdog.cancel(errAborted)
 	}
 	_ = u.pipe.CloseWithError(errAborted) // never fails
-	<-u.ended
+	// The driver first finishes the parts in flight, and resends each that breaks off. On
+	// a slow link it gets to its abort in time only if all those tries break off too.
+	for {
+		select {
+		case <-u.ended:
+			return
+		case <-time.After(u.bucket.timeouts.disconnect):
+			u.watchdog.disconnect()
+		}
+	}
 }

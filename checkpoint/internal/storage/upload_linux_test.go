@@ -171,9 +171,9 @@ func TestUploadAborts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder, rule := s3test.NewFolder(t), &s3test.Rule{Op: "UploadPart", Fault: c.fault}
-			b := s3Open(t, folder.Proxy(rule.Choose))
+			b := s3OpenWithDriverRetries(t, folder.Proxy(rule.Choose))
 			if name == "cancelled in a stall" {
-				b.timeouts.abort = 2 * time.Second
+				b.timeouts.disconnect = time.Second
 			}
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
