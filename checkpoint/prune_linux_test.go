@@ -135,28 +135,28 @@ func TestLinkedStepsAreReadButNeverRemoved(t *testing.T) {
 
 func TestAnUnreadableStepBlocksNoOther(t *testing.T) {
 	const name = "step-000000003/attempt-a/rank-00000-of-00001.json"
-	for words, spoil := range map[string]func(r *Repo) error{
-		"leads nowhere": func(r *Repo) error {
-			return errors.Join(r.Delete(t.Context(), 3), os.Symlink("unmounted", r.files.Locate(stepFolder(3))))
+	for words, spoil := range map[string]func(r *Repo){
+		"leads nowhere": func(r *Repo) {
+			must(t, r.Delete(t.Context(), 3))
+			must(t, os.Symlink("unmounted", r.files.Locate(stepFolder(3))))
 		},
-		"later release": func(r *Repo) error {
-			return os.WriteFile(r.files.Locate(name), (&record{Version: formatVersion + 1}).encode(), 0o666)
+		"later release": func(r *Repo) {
+			must(t, os.WriteFile(r.files.Locate(name), (&record{Version: formatVersion + 1}).encode(), 0o666))
 		},
-		"permission denied": func(r *Repo) error {
+		"permission denied": func(r *Repo) {
 			r.files = interceptor{r.files, func(c call, do func() error) error {
 				if c.name == name {
 					return fs.ErrPermission
 				}
 				return do()
 			}}
-			return nil
 		},
 	} {
 		r := folderRepo(t)
 		for step := range int64(4) {
 			newJob(1).save(t, r, step, "a", 1)
 		}
-		must(t, spoil(r))
+		spoil(r)
 		if _, err := r.Latest(t.Context()); err == nil || errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("Latest passed over the step: %v", err)
 		}
