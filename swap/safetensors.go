@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/aio"
@@ -26,6 +27,8 @@ type Safetensors struct {
 	files      []*aio.File // one for each shard
 	engine     *aio.Engine
 	ownsEngine bool
+	cache      modelCache
+	loading    sync.RWMutex // each load holds it for reading, so that Close can wait
 	closed     atomic.Bool
 }
 
@@ -104,6 +107,9 @@ func (m *Safetensors) Close() (err error) {
 	if m.closed.Swap(true) {
 		return nil
 	}
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	m.cache.close()
 	for _, f := range m.files {
 		err = errors.Join(err, f.Close())
 	}

@@ -18,15 +18,24 @@ import (
 
 // A modelRead is the read of the bytes of a tensor that lie in one file.
 type modelRead struct {
-	name  string
-	shard int
-	off   int64 // in the file
-	op    *aio.Op
+	name   string
+	shard  int
+	off    int64 // in the file
+	data   []byte
+	device device.Memory // in the place of data
+}
+
+// inFileOrder sorts reads so that neighbours can merge into one request.
+func inFileOrder(a, b modelRead) int {
+	return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off))
 }
 
 // Load reads tensors, all at once. Each element names a tensor and gives its
 // memory, as Data or Device. Load fills in the rest of its Info, and puts its
 // bytes at the start of that memory.
+//
+// Data is copied from the page cache where that has it, unless the engine has
+// RequireDirect. All else is read directly, so a load adds nothing to the cache.
 //
 // A missing name matches fs.ErrNotExist, memory that is too short
 // io.ErrShortBuffer, and Data that overlaps fs.ErrInvalid. Then nothing is read.
@@ -46,9 +55,7 @@ func (m *Safetensors) Load(ctx context.Context, tensors []Tensor) error {
 	if err := checkApart(tensors, func(i int) int64 { return tensors[i].Size() }); err != nil {
 		return newError("load", m.path, err)
 	}
-	// In file order, small neighbours merge into one request.
-	slices.SortFunc(loads, func(a, b modelRead) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off)) })
-	return m.run(ctx, loads...)
+	return m.load(ctx, func() error { return m.read(ctx, loads, m.submit) })
 }
 
 // plan appends the reads of t to loads.
@@ -64,9 +71,9 @@ func (m *Safetensors) plan(loads []modelRead, t *Tensor) ([]modelRead, error) {
 	for p := range m.model.Pieces(e, shard, 0, e.Size) {
 		l := modelRead{name: e.Name, shard: p.Shard, off: p.Offset}
 		if t.Device != nil {
-			l.op = aio.NewDeviceRead(m.files[p.Shard], device.Section(t.Device, p.Start, p.Size), p.Offset)
+			l.device = device.Section(t.Device, p.Start, p.Size)
 		} else {
-			l.op = aio.NewRead(m.files[p.Shard], t.Data[p.Start:][:p.Size], p.Offset)
+			l.data = t.Data[p.Start:][:p.Size]
 		}
 		loads = append(loads, l)
 	}
@@ -85,32 +92,84 @@ func (m *Safetensors) LoadRange(ctx context.Context, name string, dst []byte, of
 	}
 	var loads []modelRead
 	for p := range m.model.Pieces(e, shard, off, int64(len(dst))) {
-		loads = append(loads, modelRead{name: name, op: aio.NewRead(m.files[p.Shard], dst[p.Start-off:][:p.Size], p.Offset)})
+		loads = append(loads, modelRead{name: name, shard: p.Shard, off: p.Offset, data: dst[p.Start-off:][:p.Size]})
 	}
-	return infoOf(e), m.run(ctx, loads...)
+	return infoOf(e), m.load(ctx, func() error { return m.read(ctx, loads, m.submit) })
 }
 
-// run returns the failure of the first load that has one.
-func (m *Safetensors) run(ctx context.Context, loads ...modelRead) error {
-	if m.engine == nil {
+// load calls do, and keeps Close waiting meanwhile.
+func (m *Safetensors) load(ctx context.Context, do func() error) error {
+	m.loading.RLock()
+	defer m.loading.RUnlock()
+	switch {
+	case m.engine == nil || m.closed.Load():
 		return newError("load", m.path, fs.ErrClosed)
+	case ctx == nil:
+		return newError("load", m.path, errNilContext)
 	}
-	ops := make([]*aio.Op, len(loads))
-	for i, l := range loads {
-		ops[i] = l.op
+	return newError("load", m.path, do())
+}
+
+// read fills reads, and copies what is cached while the disk works on the rest.
+func (m *Safetensors) read(ctx context.Context, reads []modelRead, submit func(context.Context, []modelRead) func() error) error {
+	slices.SortFunc(reads, inFileOrder)
+	cached, direct := m.splitCached(reads)
+	wait := submit(ctx, direct)
+	if left := m.copyCached(ctx, cached); len(left) > 0 {
+		waitLeft := submit(ctx, left)
+		return cmp.Or(wait(), waitLeft())
+	}
+	return wait()
+}
+
+// submit hands reads to the engine. Its result waits for all of them, and
+// returns the failure of the first that has one.
+func (m *Safetensors) submit(ctx context.Context, reads []modelRead) (wait func() error) {
+	var ops []*aio.Op
+	var served [][]modelRead // by each op
+	for len(reads) > 0 {
+		r, n := joined(reads)
+		if r.device != nil {
+			ops = append(ops, aio.NewDeviceRead(m.files[r.shard], r.device, r.off))
+		} else {
+			ops = append(ops, aio.NewRead(m.files[r.shard], r.data, r.off))
+		}
+		served, reads = append(served, reads[:n]), reads[n:]
 	}
 	if err := m.engine.Submit(ctx, ops...); err != nil {
-		return newError("load", m.path, err)
+		return func() error { return err }
 	}
-	var first error
-	for _, l := range slices.Backward(loads) { // from the back, to wake only once
-		_, err := l.op.Wait()
-		if errors.Is(err, io.EOF) {
-			err = fmt.Errorf("the file was truncated after it was opened: %w", io.ErrUnexpectedEOF)
+	return func() (first error) {
+		for i, op := range slices.Backward(ops) { // from the back, to wake only once
+			if n, err := op.Wait(); err != nil {
+				first = failedRead(served[i], n, err)
+			}
 		}
-		if err != nil {
-			first = tensor.Failed(l.name, err)
-		}
+		return first
 	}
-	return newError("load", m.path, first)
+}
+
+// joined returns one read for the first n reads, which are neighbours both in the
+// file and in one slice. An op for each would read the block between two of them twice.
+func joined(reads []modelRead) (r modelRead, n int) {
+	for r, n = reads[0], 1; n < len(reads) && r.device == nil; n++ {
+		next, spare := reads[n], r.data[len(r.data):cap(r.data)]
+		if next.device != nil || next.shard != r.shard || next.off != r.off+int64(len(r.data)) ||
+			len(next.data) > len(spare) || pinned.Addr(next.data) != pinned.Addr(spare) {
+			break
+		}
+		r.data = r.data[:len(r.data)+len(next.data)]
+	}
+	return r, n
+}
+
+// failedRead describes the failure of the op for reads, after it had moved n bytes.
+func failedRead(reads []modelRead, n int, err error) error {
+	for len(reads) > 1 && n >= len(reads[0].data) {
+		reads, n = reads[1:], n-len(reads[0].data)
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("the file was truncated after it was opened: %w", io.ErrUnexpectedEOF)
+	}
+	return tensor.Failed(reads[0].name, err)
 }

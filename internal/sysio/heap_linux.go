@@ -1,0 +1,76 @@
+package sysio
+
+import (
+	"math"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// AdviseHugePages asks for huge pages for the parts of mem that are not yet
+// touched. It may be any memory of the process.
+func AdviseHugePages(mem []byte) {
+	if skip := toPage(mem); len(mem)-skip >= HugePage {
+		_ = unix.Madvise(mem[skip:], unix.MADV_HUGEPAGE) // fails where the kernel has none
+	}
+}
+
+// FaultIn gives mem its pages now, and may overwrite its bytes.
+func FaultIn(mem []byte) {
+	page := os.Getpagesize()
+	skip := min(toPage(mem), len(mem))
+	if mem = mem[skip:]; len(mem) > 0 && unix.Madvise(mem, unix.MADV_POPULATE_WRITE) != nil { // Linux 5.14
+		for i := 0; i < len(mem); i += page {
+			mem[i] = 0
+		}
+	}
+}
+
+// toPage returns the distance from the start of mem to the next start of a page.
+func toPage(mem []byte) int {
+	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(mem))) % uintptr(os.Getpagesize()))
+}
+
+// CanMap reports whether the process's limits and the kernel's accounting allow
+// n more bytes of memory now.
+func CanMap(n int) bool {
+	mem, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return err == nil && unix.Munmap(mem) == nil
+}
+
+// MemoryLimit returns the most memory that the process could ever use: the swap
+// space, and the machine's RAM or the part of it that the control groups allow.
+func MemoryLimit() int64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return math.MaxInt64
+	}
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	ram, swap := int64(info.Totalram)*int64(info.Unit), int64(info.Totalswap)*int64(info.Unit)
+	return min(ram, groupLimit("/sys/fs/cgroup", string(groups))) + swap
+}
+
+// groupLimit returns the lowest memory limit of the control groups that a
+// /proc/PID/cgroup lists, and of those above them.
+func groupLimit(root, groups string) int64 {
+	limit := int64(math.MaxInt64)
+	for line := range strings.Lines(groups) {
+		_, line, _ = strings.Cut(strings.TrimSpace(line), ":")
+		controller, group, _ := strings.Cut(line, ":")
+		file, known := map[string]string{"": "memory.max", "memory": "memory.limit_in_bytes"}[controller]
+		for group = path.Clean("/" + group); known; group = path.Dir(group) {
+			text, _ := os.ReadFile(path.Join(root, controller, group, file))
+			if n, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+				limit = min(limit, n)
+			}
+			if group == "/" {
+				break
+			}
+		}
+	}
+	return limit
+}

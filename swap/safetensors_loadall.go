@@ -1,0 +1,94 @@
+package swap
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+)
+
+// LoadAll reads all tensors, in the order of Infos, into memory that it
+// allocates. It uses the page cache as Load does, and is faster than make and Load.
+//
+// The memory is the caller's, on Go's heap, and each Data is aligned for its
+// element type. Neighbours share allocations of up to 32 MiB, so a small tensor
+// keeps that much alive: copy it to keep it without the others.
+//
+// A model that is larger than all the memory that the process may have is
+// refused with an error that matches syscall.ENOMEM.
+func (m *Safetensors) LoadAll(ctx context.Context) ([]Tensor, error) {
+	var tensors []Tensor
+	err := m.load(ctx, func() error {
+		spots := m.spots()
+		if err := cmp.Or(ctx.Err(), checkFits(spots)); err != nil {
+			return err
+		}
+		tensors = make([]Tensor, 0, len(spots))
+		reads := make([]modelRead, 0, len(spots))
+		memory := allocate(spots)
+		for i, shard := range m.model.Shards {
+			for _, e := range shard.Entries {
+				data := memory[len(tensors)]
+				tensors = append(tensors, Tensor{Info: infoOf(e), Data: data[:len(data):len(data)]})
+				for p := range m.model.Pieces(e, i, 0, e.Size) {
+					reads = append(reads, modelRead{name: e.Name, shard: p.Shard, off: p.Offset, data: data[p.Start:][:p.Size]})
+				}
+			}
+		}
+		return m.read(ctx, reads, m.submitFresh)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tensors, nil
+}
+
+// spots says what memory each tensor needs.
+func (m *Safetensors) spots() (spots []spot) {
+	for i, shard := range m.model.Shards {
+		for _, e := range shard.Entries {
+			spots = append(spots, spot{size: e.Size, align: int64(max(DType(e.DType).Bits()/8, 1)), off: m.startOf(e, i)})
+		}
+	}
+	return spots
+}
+
+// startOf returns where a tensor starts in its first file.
+func (m *Safetensors) startOf(e safetensors.Entry, shard int) int64 {
+	for p := range m.model.Pieces(e, shard, 0, e.Size) {
+		return p.Offset
+	}
+	return 0
+}
+
+// freshBatch is how much new memory is faulted in before the disk gets it.
+const freshBatch = 2 * cacheWindow
+
+// submitFresh is submit for memory that has no pages yet. Several cores fault them
+// in ahead of the disk. Otherwise the engine's one thread would, between its requests.
+func (m *Safetensors) submitFresh(ctx context.Context, reads []modelRead) (wait func() error) {
+	var batches [][]modelRead
+	for len(reads) > 0 {
+		n := 0
+		for size := 0; n < len(reads) && size < freshBatch; n++ {
+			size += len(reads[n].data)
+		}
+		batches, reads = append(batches, reads[:n]), reads[n:]
+	}
+	waits := make([]func() error, len(batches))
+	inParallel(len(batches), func(i int) {
+		for rest := batches[i]; len(rest) > 0 && ctx.Err() == nil; {
+			r, n := joined(rest)
+			sysio.FaultIn(r.data)
+			rest = rest[n:]
+		}
+		waits[i] = m.submit(ctx, batches[i])
+	})
+	return func() (first error) {
+		for _, wait := range waits {
+			first = cmp.Or(first, wait())
+		}
+		return first
+	}
+}
