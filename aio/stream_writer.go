@@ -46,8 +46,9 @@ type StreamWriter struct {
 }
 
 // CreateStream starts a file that will replace name, or the file that a
-// symbolic link there leads to. Its mode is 0666 less the umask. When ctx
-// ends, the stream fails.
+// symbolic link there leads to. It keeps the mode of the file that it replaces,
+// and the owner where this user may set that. A new file has 0666 less the umask.
+// When ctx ends, the stream fails.
 //
 // Defer Abort, and call Close once everything is written. A deferred Close
 // would replace a good file with whatever was written before an error.

@@ -2,23 +2,44 @@ package swap
 
 import (
 	"context"
-	"errors"
-	"io"
 	"slices"
 
-	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/cast"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 )
 
-// ImportOptions are the settings of Import. The zero ImportOptions take all tensors.
+// ImportOptions are the settings of Import. The zero ImportOptions take all tensors as they are.
 type ImportOptions struct {
 	// Names picks the tensors. Nil means all, and an empty list none. In a
-	// folder of pieces, only these tensors have to fit together.
+	// folder of pieces, only the picked tensors have to fit together.
 	Names []string
 
+	// Progress counts the bytes in the model's files.
 	Progress Progress
+
+	// Include picks the tensors whose whole name in the files matches a pattern,
+	// beside those in Names. Exclude then drops those that match. In a pattern, *
+	// stands for any characters, also dots and slashes; the rest is as in
+	// path.Match. A pattern that matches nothing fails with fs.ErrNotExist.
+	Include, Exclude []string
+
+	// Variant picks a variant of a folder's model, such as "fp16" for model.fp16.safetensors.
+	Variant string
+
+	// Prefix goes before each tensor's name in the store.
+	Prefix string
+
+	// DType, if set, is what F64, F32, F16 and BF16 tensors are cast to, with
+	// rounding to the nearest number. It must be one of those four. Quantized
+	// weights and their scales stay as they are.
+	DType DType
+
+	// Warn, if set, is told what may not be as the user meant, on the caller's
+	// goroutine. All but the warnings of a cast come before any data is copied,
+	// so it can refuse the import by cancelling the context.
+	Warn func(Warning)
 }
 
 // Import puts the tensors of a safetensors model into the store, replacing
@@ -32,89 +53,90 @@ func (s *Store) Import(ctx context.Context, path string, opts ImportOptions) err
 		return s.wrap("import into", err)
 	}
 	defer s.end()
-	names := tensor.Distinct(opts.Names)
-	model, err := safetensors.OpenFor(ctx, path, names)
+	model, err := openForImport(ctx, path, opts)
 	if err != nil {
 		return modelError("import", path, err)
 	}
-	for _, name := range names {
-		if _, _, ok := model.Find(name); !ok {
-			return newError("import", path, tensor.Failed(name, catalog.ErrNoTensor))
-		}
-	}
+	var r modelReader = &shardReader{ctx: ctx, engine: s.file.engines.first, model: model, count: counter{progress: opts.Progress}}
 	if model.Assembled() {
-		return s.importPieces(ctx, model, opts.Progress)
+		r = newPieceReader(ctx, s.file.engines.first, model, opts.Progress)
 	}
-
-	r := &shardReader{ctx: ctx, engine: s.file.engines.first, count: counter{progress: opts.Progress}}
 	defer r.close()
-	u := &update{metadata: model.Metadata}
-	// A model can have millions of tensors, so let go of its lists on the way.
-	shards := model.Shards
-	for i := range shards {
-		shard := &shards[i]
-		if names == nil {
-			u.grow(len(shard.Entries))
+	casts := newModelCast(opts.DType, func(name string) string {
+		e, _, _ := model.Find(name)
+		return e.DType
+	})
+	u := updateOfModel(model, r, opts.Prefix, casts)
+	// A model can have millions of tensors, so let go of its lists before the copy.
+	model.DropEntries()
+	if opts.Warn != nil && u.err == nil {
+		tell(opts.Warn, model.Warnings())
+		if err := s.warnOfReplaced(ctx, u.names, opts.Warn); err != nil {
+			return s.wrap("import into", err)
 		}
-		for _, e := range shard.Entries {
-			if _, picked := slices.BinarySearch(names, e.Name); !picked && names != nil {
-				continue
-			}
-			start := shard.DataStart + e.Offset
-			r.count.total += e.Size
-			info := Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape}
-			u.add(info, source{fill: func(p []byte, off int64) error { return r.read(shard, p, start+off) }})
-		}
-		shard.Entries = nil
 	}
-	return s.put(ctx, "import into", u)
-}
-
-// A shardReader reads a model's files one after another.
-type shardReader struct {
-	ctx    context.Context
-	engine *aio.Engine
-	count  counter
-	shard  *safetensors.Shard
-	stream *aio.StreamReader
-}
-
-func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) (err error) {
-	if shard != r.shard {
-		if err := r.finish(); err != nil {
-			return err
-		}
-		if r.stream, err = r.engine.OpenStream(r.ctx, shard.Path); err != nil {
-			return err
-		}
-		r.shard = shard
-	}
-	if _, err := r.stream.Seek(off, io.SeekStart); err != nil {
+	if err := s.put(ctx, "import into", u); err != nil {
 		return err
 	}
-	if _, err := io.ReadFull(r.stream, p); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errTruncated(shard.Path)
-	} else if err != nil {
-		return err
-	}
-	if r.count.add(int64(len(p))); r.count.done == r.count.total {
-		return r.finish()
-	}
+	casts.report(opts.Warn)
 	return nil
 }
 
-// finish makes sure that the bytes came from the file that the header did.
-func (r *shardReader) finish() error {
-	shard := r.shard
-	if r.close(); shard == nil {
-		return nil
+func openForImport(ctx context.Context, path string, opts ImportOptions) (*safetensors.Model, error) {
+	if err := cast.Check(string(opts.DType)); err != nil {
+		return nil, err
 	}
-	return shard.CheckUnchanged()
+	model, err := safetensors.OpenFor(ctx, path, opts.Variant, tensor.Selection{Names: opts.Names, Include: opts.Include, Exclude: opts.Exclude})
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range model.Picked {
+		if _, _, ok := model.Find(name); !ok {
+			return nil, tensor.Failed(name, catalog.ErrNoTensor)
+		}
+	}
+	return model, nil
 }
 
-func (r *shardReader) close() {
-	if r.stream != nil {
-		_ = r.stream.Close() // it only read
+// A modelReader supplies the bytes of a model's tensors.
+type modelReader interface {
+	// add returns a source's fill function for a tensor. The tensors have to be
+	// read whole, in the order in which they were added.
+	add(shard int, e safetensors.Entry) func(p []byte, off int64) error
+	close()
+}
+
+// updateOfModel returns the update that stores the picked tensors, in the order of the files.
+func updateOfModel(model *safetensors.Model, r modelReader, prefix string, casts *modelCast) *update {
+	u := &update{metadata: model.Metadata}
+	for i, shard := range model.Shards {
+		if model.Picked == nil {
+			u.grow(len(shard.Entries))
+		}
+		for _, e := range shard.Entries {
+			if _, picked := slices.BinarySearch(model.Picked, e.Name); !picked && model.Picked != nil {
+				continue
+			}
+			dtype, fill := casts.result(e.Name, e.DType), r.add(i, e)
+			if dtype != e.DType {
+				fill = casts.filler(e.Name, e.DType, fill)
+			}
+			u.add(Info{Name: prefix + e.Name, DType: DType(dtype), Shape: e.Shape}, source{fill: fill})
+		}
 	}
-	r.shard, r.stream = nil, nil
+	return u
+}
+
+func (s *Store) warnOfReplaced(ctx context.Context, names []string, warn func(Warning)) error {
+	if err := s.async.awaitPutsOf(ctx, names); err != nil {
+		return err
+	}
+	var replaced []string
+	for _, name := range names {
+		if _, err := s.catalog.Working.Stat(name); err == nil {
+			replaced = append(replaced, name)
+		}
+	}
+	tellOfTensors(warn, WarnReplaced, "the import replaces tensors of the store", replaced)
+	return ctx.Err()
 }

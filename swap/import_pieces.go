@@ -29,7 +29,7 @@ type pieceReader struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	engine  *aio.Engine
-	shards  []safetensors.Shard
+	model   *safetensors.Model
 	count   counter
 	pieces  []safetensors.Piece // those in no batch yet
 	batches []*pieceBatch       // the first is the caller's
@@ -44,24 +44,17 @@ type pieceBatch struct {
 	err    error
 }
 
-// importPieces is the rest of Import for a model that was put together, and so
-// has only the tensors that were asked for.
-func (s *Store) importPieces(ctx context.Context, model *safetensors.Model, progress Progress) error {
-	r := &pieceReader{engine: s.file.engines.first, shards: model.Shards, count: counter{progress: progress}}
+func newPieceReader(ctx context.Context, engine *aio.Engine, model *safetensors.Model, progress Progress) *pieceReader {
+	r := &pieceReader{engine: engine, model: model, count: counter{progress: progress}}
 	r.ctx, r.cancel = context.WithCancel(ctx)
-	defer r.close()
-	u, from := &update{metadata: model.Metadata}, source{fill: r.read}
-	for i, shard := range model.Shards {
-		u.grow(len(shard.Entries))
-		for _, e := range shard.Entries {
-			u.add(Info{Name: e.Name, DType: DType(e.DType), Shape: e.Shape}, from)
-			if r.count.total += e.Size; e.Size > 0 {
-				r.pieces = slices.AppendSeq(r.pieces, model.Pieces(e, i, 0, e.Size))
-			}
-		}
-		shard.Entries = nil
+	return r
+}
+
+func (r *pieceReader) add(shard int, e safetensors.Entry) func(p []byte, off int64) error {
+	if r.count.total += e.Size; e.Size > 0 {
+		r.pieces = slices.AppendSeq(r.pieces, r.model.Pieces(e, shard, 0, e.Size))
 	}
-	return s.put(ctx, "import into", u)
+	return r.read
 }
 
 // read fills p with the next bytes.
@@ -155,7 +148,7 @@ func (r *pieceReader) readFiles(pieces []safetensors.Piece, memory []byte) (int,
 			if len(opened) == batchFiles {
 				break
 			}
-			if file, err = r.engine.OpenFile(r.shards[p.Shard].Path, os.O_RDONLY, 0); err != nil {
+			if file, err = r.engine.OpenFile(r.model.Shards[p.Shard].Path, os.O_RDONLY, 0); err != nil {
 				return 0, err
 			}
 			defer file.Close()
@@ -168,13 +161,13 @@ func (r *pieceReader) readFiles(pieces []safetensors.Piece, memory []byte) (int,
 	}
 	for i, op := range slices.Backward(ops) { // from the back, to wake only once
 		if _, failure := op.Wait(); errors.Is(failure, io.EOF) {
-			err = errTruncated(r.shards[pieces[i].Shard].Path)
+			err = errTruncated(r.model.Shards[pieces[i].Shard].Path)
 		} else if failure != nil {
 			err = failure
 		}
 	}
 	for i := 0; i < len(opened) && err == nil; i++ {
-		err = r.shards[opened[i]].CheckUnchanged()
+		err = r.model.Shards[opened[i]].CheckUnchanged()
 	}
 	return len(ops), err
 }

@@ -39,6 +39,10 @@ type Safetensors struct {
 // folder. The engine must outlive the result. If it is nil, the result has an
 // engine of its own.
 //
+// Of a folder it takes the model that transformers, diffusers or peft would, and
+// refuses one that does not tell. For another variant than the default, name that
+// variant's file or index. Warnings says what else the folder holds.
+//
 // A folder of pieces, as PyTorch's distributed checkpoints and package
 // checkpoint write, is one model of whole tensors. The pieces of each must be
 // runs of its bytes, such as rows, and cover it exactly once.

@@ -25,7 +25,8 @@ type SaveOptions struct {
 
 // SaveSafetensors writes tensors from the caller's memory, which must not
 // change until it returns. Shape, dtype and length must agree. The path means
-// what it does for Store.Export, and is replaced as atomically and durably.
+// what it does for Store.Export, and is replaced as atomically and durably. Unlike
+// Export it adds no metadata, and it can replace one shard of a model with the same tensors.
 //
 // Page-aligned Data that is a whole number of pages long, and at least 16 KiB,
 // goes to the disk without a copy.
@@ -50,7 +51,7 @@ func SaveSafetensors(ctx context.Context, path string, tensors []Tensor, opts Sa
 		}
 		defer engine.Close()
 	}
-	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: opts.Metadata, Spare: spareStores}
+	out := safetensors.Output{Path: path, ShardSize: opts.ShardSize, Tensors: entries, Metadata: opts.Metadata, Spare: spareStores, ShardByShard: true}
 	out.WriteFile = fileWriter(ctx, engine, func(w *aio.StreamWriter, l safetensors.Layout) error {
 		bufs := append(make([][]byte, 0, 1+len(l.Order)), l.Header)
 		for _, at := range l.Order {

@@ -27,12 +27,14 @@ const maxLinks = 40
 type File struct {
 	*os.File
 	target       string
-	temp         string // its name until Commit, if it has one
+	temp         string      // its name until Commit, if it has one
+	old          fs.FileInfo // of the file that it replaces, or nil
 	closed, done bool
 }
 
 // Create starts a replacement for name, which need not exist. Like os.Create
-// it follows symbolic links. The new file's mode is 0666 less the umask.
+// it follows symbolic links. The new file gets the mode of the one that it
+// replaces, and its owner where that is allowed, or else 0666 less the umask.
 func Create(name string) (*File, error) {
 	target, err := Resolve(name)
 	if err != nil {
@@ -42,15 +44,15 @@ func Create(name string) (*File, error) {
 }
 
 // An opener is openUnnamed or noUnnamed.
-type opener func(dir, name string) *os.File
+type opener func(dir, name string, mode fs.FileMode) *os.File
 
 // openUnnamed returns nil if dir can have no unnamed file, or there is no way
 // to name it later.
-func openUnnamed(dir, name string) *os.File {
+func openUnnamed(dir, name string, mode fs.FileMode) *os.File {
 	if sysio.OnFUSE(dir) { // some servers make such a file, and then refuse the link
 		return nil
 	}
-	f, err := sysio.OpenUnnamed(dir, name, 0o666)
+	f, err := sysio.OpenUnnamed(dir, name, mode)
 	if err != nil {
 		return nil
 	}
@@ -61,11 +63,11 @@ func openUnnamed(dir, name string) *os.File {
 	return f
 }
 
-func noUnnamed(string, string) *os.File { return nil }
+func noUnnamed(string, string, fs.FileMode) *os.File { return nil }
 
 func create(name, target string, unnamed opener) (*File, error) {
-	dir := filepath.Dir(target)
-	f := &File{File: unnamed(dir, name), target: target}
+	dir, old := filepath.Dir(target), regularFile(target)
+	f := &File{File: unnamed(dir, name, firstMode(old)), target: target, old: old}
 	if f.File != nil {
 		return f, nil
 	}
@@ -74,7 +76,7 @@ func create(name, target string, unnamed opener) (*File, error) {
 		f.temp = target
 	}
 	var err error
-	f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, firstMode(old))
 	if noRename != nil && errors.Is(err, fs.ErrExist) {
 		return nil, CannotReplace(name, noRename)
 	} else if err != nil {
@@ -99,7 +101,10 @@ func (f *File) Commit() error {
 	if f.done {
 		return pathError("replace", f.target, fs.ErrClosed)
 	}
-	err := f.Sync()
+	err := f.keepAccess()
+	if err == nil {
+		err = f.Sync()
+	}
 	if err == nil {
 		err = f.publish()
 	}
@@ -210,7 +215,7 @@ func (f *File) publishNew() error {
 func Link(from, name string) error {
 	temp := tempName(name)
 	if os.Link(from, temp) != nil {
-		return copyFile(from, name)
+		return Copy(from, name)
 	}
 	if err := os.Rename(temp, name); err != nil {
 		return errors.Join(err, os.Remove(temp))
@@ -218,7 +223,8 @@ func Link(from, name string) error {
 	return nil
 }
 
-func copyFile(from, name string) error {
+// Copy is WriteFile with the contents of the file from.
+func Copy(from, name string) error {
 	src, err := os.Open(from)
 	if err != nil {
 		return err

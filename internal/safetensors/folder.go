@@ -23,8 +23,12 @@ type folder struct {
 	*Output
 	files      []Layout
 	dir        string
+	name       modelName
 	single     string // the model's name as one file
+	index      string
+	shards     []string // a name for each of files
 	sharded    bool
+	isFolder   bool // the folder was named as the target
 	keepSingle bool // only the index was named as the target
 
 	oldShards   []string // those that the old index lists
@@ -33,7 +37,6 @@ type folder struct {
 
 func (f *folder) path(name string) string { return inside(f.dir, name) }
 func (f *folder) stem() string            { return strings.TrimSuffix(f.single, extension) }
-func (f *folder) index() string           { return f.single + indexSuffix }
 func (f *folder) journal() string         { return "." + f.single + ".journal" }
 
 // step marks the end of a change to the folder.
@@ -44,10 +47,8 @@ func (f *folder) step(err error) error {
 	return err
 }
 
-func (f *folder) write() error {
-	if f.sharded && len(f.Tensors) == 0 && len(f.Metadata) > 0 {
-		return fmt.Errorf("an index of no tensors names no shard, so the metadata would be lost; write one file: %w", fs.ErrInvalid)
-	}
+// locked runs write while no other export can write to the folder.
+func (f *folder) locked(write func() error) error {
 	dir, err := os.Open(f.path(""))
 	if err != nil {
 		return err
@@ -59,7 +60,14 @@ func (f *folder) write() error {
 	} else if err == nil {
 		return &fs.PathError{Op: "lock", Path: f.dir, Err: errors.New("another export is writing to this folder")}
 	}
-	f.oldShards, f.oldIndexErr = f.shardsOf(f.index())
+	return write()
+}
+
+func (f *folder) write() error {
+	if f.sharded && len(f.Tensors) == 0 && len(f.Metadata) > 0 {
+		return fmt.Errorf("an index of no tensors names no shard, so the metadata would be lost; write one file: %w", fs.ErrInvalid)
+	}
+	f.oldShards, f.oldIndexErr = f.shardsOf(f.index)
 	old, err := f.oldFiles()
 	if err != nil {
 		return err
@@ -79,7 +87,7 @@ func (f *folder) write() error {
 	if err != nil {
 		return err
 	}
-	// Readers would prefer a stale single file to the new index, so that goes first.
+	// Readers may prefer a stale single file or index to the new model, so those go first.
 	for _, name := range append(slices.DeleteFunc(old, func(name string) bool { return current[name] }), f.journal()) {
 		if err := f.step(os.Remove(f.path(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -104,10 +112,10 @@ func (f *folder) owned() map[string]bool {
 			names[name] = name != f.single || !f.keepSingle
 		}
 	}
-	// A single file hides an index that does not list it, which is then another model's.
+	// An index that a single file hides, and that does not list it, is another model's.
 	_, err := os.Lstat(f.path(f.single))
-	if f.sharded || err != nil || names[f.index()] || slices.Contains(f.oldShards, f.single) {
-		names[f.index()] = true
+	if f.sharded || err != nil || f.name.prefersIndex() || names[f.index] || slices.Contains(f.oldShards, f.single) {
+		names[f.index] = true
 		for _, name := range f.oldShards {
 			names[name] = name != f.single || !f.keepSingle
 		}
@@ -125,18 +133,17 @@ func (f *folder) oldFiles() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	stem, owned := regexp.QuoteMeta(f.stem()), f.owned()
-	numbered := regexp.MustCompile(`^` + stem + `-\d{5}-of-\d{5}\.safetensors$`)
-	hidden := regexp.MustCompile(`^\.` + stem + `-new-[A-Z2-7]{8}-\d{5}\.safetensors$`)
+	owned := f.owned()
+	hidden := regexp.MustCompile(`^\.` + regexp.QuoteMeta(f.stem()) + `-new-[A-Z2-7]{8}-\d{5}\.safetensors$`)
 	var old []string
 	for _, e := range entries {
 		if err := f.checkIndex(e.Name(), owned[e.Name()]); err != nil {
 			return nil, err
 		}
 		switch name := e.Name(); {
-		case owned[name] && (name == f.single || name == f.index()):
+		case owned[name] && (name == f.single || name == f.index):
 			old = slices.Insert(old, 0, name)
-		case owned[name] && numbered.MatchString(name), hidden.MatchString(name):
+		case owned[name] && f.isOwnShard(name), hidden.MatchString(name):
 			old = append(old, name)
 		default:
 			continue
@@ -151,22 +158,33 @@ func (f *folder) oldFiles() ([]string, error) {
 	return old, nil
 }
 
+// isOwnShard reports whether a file that the old index lists is named after the
+// model. Any other could be a part of another model too.
+func (f *folder) isOwnShard(name string) bool {
+	numbered := shardPattern.FindStringSubmatch(name)
+	if numbered != nil && strings.TrimSuffix(numbered[1], extension)+numbered[4] == f.stem() {
+		return true
+	}
+	_, isReused := slices.BinarySearch(f.shards, name)
+	return f.sharded && isReused
+}
+
 // checkIndex fails if name is an index that would keep the folder from being
 // read as one whole model, during the export or after it.
 func (f *folder) checkIndex(name string, owned bool) error {
-	if f.single != defaultName || name[0] == '.' || !strings.HasSuffix(name, extension+indexSuffix) {
+	if _, isIndex := parseIndexName(name); !isIndex || name[0] == '.' || f.keepSingle && f.name.prefersIndex() {
 		return nil
 	}
 	shards, err := f.oldShards, f.oldIndexErr
-	if name != f.index() {
+	if name != f.index {
 		shards, err = f.shardsOf(name)
 	}
 	switch {
-	case err != nil && (owned || f.sharded): // it goes, or the new index hides it
+	case err != nil && (owned || f.sharded || name != f.index): // it goes, is hidden, or is another model's
 		return nil
 	case err != nil:
 		return fmt.Errorf("%w; move it away or export elsewhere", err)
-	case !slices.Contains(shards, f.single), name == f.index() && len(shards) == 1:
+	case !slices.Contains(shards, f.single), name == f.index && len(shards) == 1:
 		return nil
 	}
 	err = fmt.Errorf("%s lists it as a shard, so the model cannot be replaced in one step; export elsewhere: %w", name, fs.ErrExist)
@@ -185,21 +203,35 @@ func (f *folder) hiddenName(tag string, shard int) string {
 	return fmt.Sprintf(".%s-new-%s-%05d%s", f.stem(), tag, shard+1, extension)
 }
 
+// writeHidden writes a file that will be renamed to proper. It gets the mode of the
+// file of that name, or else that of the old weights.
+func (f *folder) writeHidden(path string, l Layout, proper string, old []string) error {
+	if _, err := os.Lstat(f.path(proper)); err != nil {
+		if i := slices.IndexFunc(old, func(name string) bool { return name != f.index && name[0] != '.' }); i >= 0 {
+			proper = old[i]
+		}
+	}
+	if err := atomicfile.Inherit(path, f.path(proper)); err != nil {
+		return err
+	}
+	return f.step(f.WriteFile(path, l))
+}
+
 // writeSingle replaces a symbolic link rather than follow it: the caller named
 // the folder, and the link may lead to a file that other models share.
 func (f *folder) writeSingle(old []string) error {
 	target := f.path(f.single)
-	if _, err := os.Readlink(target); err != nil && !slices.Contains(old, f.index()) {
+	if _, err := os.Readlink(target); err != nil && !slices.Contains(old, f.index) {
 		return f.step(f.WriteFile(target, f.files[0]))
 	}
 	hidden := f.path(f.hiddenName(rand.Text()[:8], 0))
-	err := f.step(f.WriteFile(hidden, f.files[0]))
+	err := f.writeHidden(hidden, f.files[0], f.single, old)
 	if err == nil {
 		err = f.record(old)
 	}
 	// An index of just this file would not fit the new one, and the old is whole without it.
 	if err == nil && slices.Contains(f.oldShards, f.single) {
-		if err = f.step(os.Remove(f.path(f.index()))); err == nil {
+		if err = f.step(os.Remove(f.path(f.index))); err == nil {
 			err = atomicfile.SyncDir(f.dir)
 		}
 	}
@@ -215,15 +247,13 @@ func (f *folder) writeSingle(old []string) error {
 
 // shardNames returns the names of the new shards, unless one is another's file.
 func (f *folder) shardNames(replaced map[string]bool) ([]string, error) {
-	names := make([]string, len(f.files))
-	for i := range names {
-		names[i] = fmt.Sprintf("%s-%05d-of-%05d%s", f.stem(), i+1, len(names), extension)
-		if _, err := os.Lstat(f.path(names[i])); err == nil && !replaced[names[i]] {
-			err = fmt.Errorf("%w, and %s does not list it; move it away or export elsewhere", fs.ErrExist, f.index())
-			return nil, &fs.PathError{Op: "create", Path: f.path(names[i]), Err: err}
+	for _, name := range f.shards {
+		if _, err := os.Lstat(f.path(name)); err == nil && !replaced[name] {
+			err = fmt.Errorf("%w, and %s does not list it; move it away or export elsewhere", fs.ErrExist, f.index)
+			return nil, &fs.PathError{Op: "create", Path: f.path(name), Err: err}
 		}
 	}
-	return names, nil
+	return f.shards, nil
 }
 
 // writeInPlace writes a model that has no predecessor, and renames nothing. The
@@ -244,10 +274,10 @@ func (f *folder) writeInPlace() error {
 		}
 	}
 	if err == nil {
-		err = atomicfile.WriteFile(f.path(f.index()), index)
+		err = atomicfile.WriteFile(f.path(f.index), index)
 	}
 	// The index may be in place even so, if only the folder's sync failed.
-	if _, missing := os.Lstat(f.path(f.index())); err != nil && missing != nil {
+	if _, missing := os.Lstat(f.path(f.index)); err != nil && missing != nil {
 		for _, name := range names[:written] {
 			err = errors.Join(err, os.Remove(f.path(name)))
 		}
@@ -260,7 +290,7 @@ func (f *folder) writeInPlace() error {
 // The shards get hidden names first, since the old index may still use the
 // proper ones. An interim index that points to the hidden names frees those.
 func (f *folder) writeShards(old []string) (map[string]bool, error) {
-	current := map[string]bool{f.index(): true}
+	current := map[string]bool{f.index: true}
 	replaced := make(map[string]bool, len(old))
 	for _, name := range old {
 		replaced[name] = true
@@ -290,22 +320,22 @@ func (f *folder) writeShards(old []string) (map[string]bool, error) {
 		return err
 	}
 	for i, l := range f.files {
-		if err := f.step(f.WriteFile(f.path(hidden[i]), l)); err != nil {
+		if err := f.writeHidden(f.path(hidden[i]), l, proper[i], old); err != nil {
 			_ = removeHidden() // else the next writer does
 			return nil, err
 		}
 	}
 
-	if err := f.record(slices.Concat(old, proper, []string{f.index()})); err != nil {
+	if err := f.record(slices.Concat(old, proper, []string{f.index})); err != nil {
 		_ = removeHidden()
 		return nil, err
 	}
 	place := os.Rename
-	if replaced[f.index()] {
+	if replaced[f.index] {
 		place = atomicfile.Link
-		if err := f.step(atomicfile.WriteFile(f.path(f.index()), interim)); err != nil {
+		if err := f.step(atomicfile.WriteFile(f.path(f.index), interim)); err != nil {
 			// The index may be in place even so, if only the folder's sync failed.
-			if x, e := readIndex(f.path(f.index())); e == nil && !slices.Contains(x.shards, hidden[0]) {
+			if x, e := readIndex(f.path(f.index)); e == nil && !slices.Contains(x.shards, hidden[0]) {
 				_ = removeHidden()
 			}
 			return nil, err
@@ -319,7 +349,7 @@ func (f *folder) writeShards(old []string) (map[string]bool, error) {
 	if err := atomicfile.SyncDir(f.dir); err != nil {
 		return nil, err
 	}
-	if err := f.step(atomicfile.WriteFile(f.path(f.index()), final)); err != nil {
+	if err := f.step(atomicfile.WriteFile(f.path(f.index), final)); err != nil {
 		return nil, err
 	}
 	return current, removeHidden()

@@ -82,6 +82,18 @@ func (x *index) each(visit func(name, shard string) error) error {
 	})
 }
 
+// agrees reports whether the index puts exactly these tensors in the shard.
+func (x *index) agrees(shard string, tensors []Entry) bool {
+	listed := make(map[string]bool)
+	_ = x.each(func(name, in string) error { // parseIndex has found no fault
+		if in == shard {
+			listed[name] = true
+		}
+		return nil
+	})
+	return len(listed) == len(tensors) && !slices.ContainsFunc(tensors, func(t Entry) bool { return !listed[t.Name] })
+}
+
 func cleanShardName(name string) (string, error) {
 	switch {
 	case len(name) > maxShardName:

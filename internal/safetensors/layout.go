@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -23,10 +24,32 @@ type Layout struct {
 }
 
 // Plan spreads tensors, by name, over files with at most shardSize bytes of
-// data, or puts them in one if shardSize is 0. A larger tensor gets a file to
-// itself. Each file has all the metadata. The tensors must be valid, and their
-// Offset is ignored. The files do not depend on the order of the list.
+// data, or puts them in one if shardSize is 0. A weight stays with its companions,
+// and what is larger than shardSize gets a file to itself. Each file has all the
+// metadata. The tensors must be valid, and their Offset is ignored. The files do
+// not depend on the order of the list.
 func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layout, error) {
+	return plan(tensors, metadata, func(groups iter.Seq[[]int]) []Layout {
+		files := make([]Layout, 1)
+		var filled int64
+		for group := range groups {
+			var size int64
+			for _, at := range group {
+				size += tensors[at].Size
+			}
+			if shardSize > 0 && len(files[len(files)-1].Order) > 0 && filled+size > shardSize {
+				files, filled = append(files, Layout{}), 0
+			}
+			last := &files[len(files)-1]
+			last.Order, filled = append(last.Order, group...), filled+size
+		}
+		return files
+	})
+}
+
+// plan is Plan with a function that puts groups of tensors into files. It gets
+// them sorted by name, and fills in only Order.
+func plan(tensors []Entry, metadata map[string]string, spread func(groups iter.Seq[[]int]) []Layout) ([]Layout, error) {
 	opening, err := encodeMetadata(metadata)
 	if err != nil {
 		return nil, err
@@ -41,22 +64,14 @@ func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layou
 	}
 	slices.SortFunc(order, func(a, b int) int { return strings.Compare(tensors[a].Name, tensors[b].Name) })
 
-	var files []Layout
-	var first int
-	var size int64
-	for i, at := range order {
-		t := tensors[at]
-		if i > 0 && t.Name == tensors[order[i-1]].Name {
-			return nil, fmt.Errorf("tensor %q is given twice", t.Name)
+	for i := 1; i < len(order); i++ {
+		if name := tensors[order[i]].Name; name == tensors[order[i-1]].Name {
+			return nil, fmt.Errorf("tensor %q is given twice", name)
 		}
-		if shardSize > 0 && i > first && size+t.Size > shardSize {
-			files = append(files, Layout{Order: order[first:i]})
-			first, size = i, 0
-		}
-		size += t.Size
 	}
-	if files = append(files, Layout{Order: order[first:]}); len(files) > MaxShards {
-		return nil, fmt.Errorf("a shard size of %d bytes gives %d shards; the limit is %d", shardSize, len(files), MaxShards)
+	files := spread(withCompanions(tensors, order))
+	if len(files) > MaxShards {
+		return nil, fmt.Errorf("that shard size gives %d shards; the limit is %d", len(files), MaxShards)
 	}
 	total := 0
 	for i := range files {
@@ -70,6 +85,30 @@ func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layou
 		}
 	}
 	return files, nil
+}
+
+// withCompanions cuts order, which is sorted by name, into the groups that must
+// share a file. A quantized "l.weight" has its scales in tensors such as
+// "l.weight.absmax", and transformers looks for those only in the weight's shard.
+func withCompanions(tensors []Entry, order []int) iter.Seq[[]int] {
+	return func(yield func([]int) bool) {
+		for rest := order; len(rest) > 0; {
+			weight, n := tensors[rest[0]].Name, 1
+			// Names such as "l.weight-x" sort between a weight and its companions.
+			for i := 1; i < len(rest) && (weight == "weight" || strings.HasSuffix(weight, ".weight")); i++ {
+				suffix, ok := strings.CutPrefix(tensors[rest[i]].Name, weight)
+				if !ok || suffix[0] > '.' {
+					break
+				} else if suffix[0] == '.' {
+					n = i + 1
+				}
+			}
+			if !yield(rest[:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
 }
 
 // arrange puts tensors of whole pages first, so that direct I/O can move them

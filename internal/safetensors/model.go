@@ -1,35 +1,35 @@
 package safetensors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
+	"syscall"
 
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/internal/textfile"
 )
-
-// The names that Hugging Face's tools give a model's files.
-const (
-	extension   = ".safetensors"
-	indexSuffix = ".index.json"
-	defaultName = "model" + extension
-)
-
-var numberedShard = regexp.MustCompile(`-(\d{5,})-of-(\d{5,})\.safetensors$`)
 
 // A Model is the headers of one file or of a set of shards. It holds no file open.
 type Model struct {
 	Shards   []Shard
 	Metadata map[string]string // where shards disagree, the first one's value
-	places   map[string]place
-	pieces   map[string][]Piece // of the tensors that have several
-	total    counts
+	Picked   []string          // what the selection of OpenFor gave: sorted names, or nil for all
+
+	path     string // as the caller gave it
+	isFolder bool
+	file     string // in a folder: the index or file that was chosen, if one was
+	name     modelName
+	unlisted []string // the tensors that the index leaves out
+
+	places map[string]place
+	pieces map[string][]Piece // of the tensors that have several
+	total  counts
 }
 
 type place struct {
@@ -47,30 +47,26 @@ type Shard struct {
 
 // Open reads the headers of the model at path: a file, an index whose name
 // ends in .json, or a folder.
-func Open(ctx context.Context, path string) (*Model, error) { return OpenFor(ctx, path, nil) }
+func Open(ctx context.Context, path string) (*Model, error) {
+	return OpenFor(ctx, path, "", tensor.Selection{})
+}
 
-// OpenFor is Open for a caller that needs only the tensors with the given sorted
-// names, or all if that is nil. Of a folder of pieces it leaves the others out,
+// OpenFor is Open for one variant of a folder's model, and for a caller that
+// needs only some tensors. Of a folder of pieces it leaves the others out,
 // whether they fit together or not.
-func OpenFor(ctx context.Context, path string, names []string) (*Model, error) {
-	info, err := os.Stat(path)
-	if err != nil {
+func OpenFor(ctx context.Context, path, variant string, selection tensor.Selection) (*Model, error) {
+	info, err := stat(path)
+	if err = cmp.Or(checkVariant(variant), err); err != nil {
 		return nil, err
 	}
-	dir := path
-	var loose []string
-	if info.IsDir() {
-		if path, loose, err = find(dir); err != nil {
-			return nil, err
-		}
+	m := &Model{Metadata: make(map[string]string), path: path, isFolder: info.IsDir()}
+	if m.isFolder {
+		err = m.openFolder(ctx, variant, selection)
+	} else if err = checkNamedVariant(path, variant); err == nil {
+		err = m.openFile(ctx, path)
 	}
-	m := &Model{Metadata: make(map[string]string)}
-	if loose != nil {
-		err = m.openLoose(ctx, dir, loose, names)
-	} else if readsAsIndex(path) {
-		err = m.openIndex(ctx, path)
-	} else if err = m.add(path); err == nil {
-		m.locate()
+	if err == nil && !m.Assembled() {
+		m.Picked, err = selection.Pick(m.names)
 	}
 	if err != nil {
 		return nil, err
@@ -78,7 +74,56 @@ func OpenFor(ctx context.Context, path string, names []string) (*Model, error) {
 	return m, nil
 }
 
-func readsAsIndex(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
+func (m *Model) openFolder(ctx context.Context, variant string, selection tensor.Selection) error {
+	d, err := readDirectory(m.path, variant)
+	if err != nil {
+		return err
+	}
+	if variant == "" && d.mayHoldPieces() {
+		pieces := *m
+		pieces.Metadata = make(map[string]string)
+		if err := pieces.openPieces(ctx, d, selection); !errors.Is(err, errNoPieces) {
+			*m = pieces
+			return err
+		}
+	}
+	c, err := d.choose(variant)
+	if err != nil {
+		return err
+	}
+	if m.name, m.file = c.modelName, c.file; c.isIndex {
+		err = m.openIndex(ctx, d.path(c.file), c.parsed)
+	} else {
+		err = m.openFile(ctx, d.path(c.file))
+	}
+	if err != nil {
+		return d.offerHidden(c, err)
+	}
+	return nil
+}
+
+// openFile opens one file, or an index and its shards.
+func (m *Model) openFile(ctx context.Context, path string) error {
+	if !readsAsIndex(path) {
+		defer m.locate()
+		return m.add(path)
+	}
+	x, err := readIndex(path)
+	if err != nil {
+		return err
+	}
+	return m.openIndex(ctx, path, x)
+}
+
+func (m *Model) names(yield func(string) bool) {
+	for _, s := range m.Shards {
+		for _, e := range s.Entries {
+			if !yield(e.Name) {
+				return
+			}
+		}
+	}
+}
 
 // Find returns the named tensor and the number of its shard.
 func (m *Model) Find(name string) (e Entry, shard int, ok bool) {
@@ -87,6 +132,14 @@ func (m *Model) Find(name string) (e Entry, shard int, ok bool) {
 		return Entry{}, 0, false
 	}
 	return m.Shards[p.shard].Entries[p.entry], int(p.shard), true
+}
+
+// DropEntries frees the lists of tensors. The Shards and Warnings can still be used.
+func (m *Model) DropEntries() {
+	for _, s := range m.Shards {
+		s.Entries = nil
+	}
+	m.Picked, m.places, m.pieces = nil, nil, nil
 }
 
 // CheckUnchanged fails if the file at Path is no longer the one that the header came from.
@@ -100,9 +153,21 @@ func (s Shard) CheckUnchanged() error {
 
 func about(path string, err error) error { return &fs.PathError{Op: "read", Path: path, Err: err} }
 
+// stat is os.Stat that names a broken link as one. A cache of downloads consists of links.
+func stat(path string) (fs.FileInfo, error) {
+	info, err := os.Stat(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return info, err
+	}
+	if target, notLink := os.Readlink(path); notLink == nil {
+		err = about(path, fmt.Errorf("it is a broken link to %q; download the file again, or copy the folder with cp -rL: %w", target, syscall.ENOENT))
+	}
+	return nil, err
+}
+
 // statRegular keeps a pipe from holding up the open that follows.
 func statRegular(path string) (fs.FileInfo, error) {
-	info, err := os.Stat(path)
+	info, err := stat(path)
 	if err == nil && !info.Mode().IsRegular() {
 		err = about(path, errors.New("not a regular file"))
 	}
@@ -170,21 +235,17 @@ func readIndex(path string) (*index, error) {
 	return x, nil
 }
 
-func (m *Model) openIndex(ctx context.Context, path string) error {
-	x, err := readIndex(path)
-	if err != nil {
-		return err
-	}
+func (m *Model) openIndex(ctx context.Context, path string, x *index) error {
 	dir, _ := filepath.Split(path)
 	var headers int64
 	for i, name := range x.shards {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		switch err := m.add(dir + name); {
-		case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Lstat(dir + name); errors.Is(err, fs.ErrNotExist) {
 			return about(path, fmt.Errorf("shard %q is missing: %w", name, fs.ErrNotExist))
-		case err != nil:
+		}
+		if err := m.add(dir + name); err != nil {
 			return err
 		}
 		if headers += m.Shards[i].DataStart; headers > MaxHeaders {
@@ -218,6 +279,11 @@ func (m *Model) follow(x *index) error {
 		m.places[name] = p
 		return nil
 	})
+	for name, p := range m.places {
+		if !p.listed {
+			m.unlisted = append(m.unlisted, name)
+		}
+	}
 	if err != nil || len(repeated) == 0 {
 		return err
 	}
@@ -233,70 +299,5 @@ func (m *Model) follow(x *index) error {
 		s.Entries = kept
 	}
 	m.locate()
-	return nil
-}
-
-// inside joins without cleaning, which would change where "link/.." leads.
-func inside(dir, name string) string {
-	return strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + name
-}
-
-// find returns the file or index that stands for the model in a folder. If
-// the names alone do not tell, it returns those of its safetensors files instead.
-func find(dir string) (path string, loose []string, err error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return "", nil, err
-	}
-	var files, indexes []string
-	hint := ""
-	for _, e := range entries {
-		switch name := e.Name(); {
-		case name[0] == '.':
-		case e.IsDir():
-			if name == "snapshots" {
-				hint = "; name one of the folders in its snapshots folder"
-			}
-		case strings.HasSuffix(name, extension):
-			files = append(files, name)
-		case strings.HasSuffix(name, extension+indexSuffix):
-			indexes = append(indexes, name)
-		case hint == "" && slices.Contains([]string{".bin", ".pt", ".pth", ".ckpt", ".gguf"}, filepath.Ext(name)):
-			hint = fmt.Sprintf("; convert %q first", name)
-		}
-	}
-	if slices.Contains(indexes, defaultName+indexSuffix) {
-		indexes = []string{defaultName + indexSuffix}
-	}
-	if slices.Contains(files, defaultName) {
-		// As in transformers, this file goes before an index, unless it is one of its shards.
-		for _, name := range indexes {
-			x, err := readIndex(inside(dir, name))
-			if err != nil {
-				return "", nil, err
-			}
-			if slices.Contains(x.shards, defaultName) {
-				return inside(dir, name), nil, nil
-			}
-		}
-		return inside(dir, defaultName), nil, nil
-	}
-	if len(indexes) > 0 {
-		return inside(dir, indexes[0]), nil, checkOneModel(dir, indexes)
-	}
-	if len(files) == 0 {
-		return "", nil, about(dir, fmt.Errorf("the folder has no .safetensors file or index%s", hint))
-	}
-	return "", files, nil
-}
-
-// checkOneModel fails unless files is one file or index that is a model by itself.
-func checkOneModel(dir string, files []string) error {
-	if n := numberedShard.FindStringSubmatch(files[0]); n != nil && strings.TrimLeft(n[2], "0") != "1" {
-		return about(dir, fmt.Errorf("%q is one of several shards, but the folder has no index", files[0]))
-	}
-	if len(files) > 1 {
-		return about(dir, fmt.Errorf("the folder has %d models, such as %q and %q; name the one you mean", len(files), files[0], files[1]))
-	}
 	return nil
 }

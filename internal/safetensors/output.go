@@ -1,10 +1,10 @@
 package safetensors
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,18 +15,28 @@ import (
 // An Output is a model to be written.
 type Output struct {
 	// Path is a file, an index or a folder. A folder is a path that is one
-	// already or ends in a slash, or, with a ShardSize, any without the
-	// extension of a file or an index.
+	// already or ends in a slash, or, with a ShardSize, a Variant or Like, any
+	// without the extension of a file or an index.
 	Path      string
 	ShardSize int64 // as in Plan
+	Variant   string
+	Like      *Original // gives the files their names, and the folder its other files
 	Tensors   []Entry
 	Metadata  map[string]string
+
+	// Format, if set, is the metadata's "format" in a folder or in shards, unless it has one.
+	Format string
+	// ShardByShard lets Path be one shard of a model, if the model's index stays true.
+	ShardByShard bool
 
 	// Spare, if set, is asked about each existing file that would be replaced
 	// or removed. An error from it stops Write before any change.
 	Spare func(path string) error
 	// WriteFile creates or replaces one file, atomically and durably.
 	WriteFile func(path string, l Layout) error
+
+	// Warnings is filled in by Write.
+	Warnings []Warning
 
 	afterStep func() // lets tests look at each state that a kill could leave
 }
@@ -40,40 +50,141 @@ func (o *Output) Write() error {
 	if o.Path == "" {
 		return fmt.Errorf("the path is empty: %w", fs.ErrInvalid)
 	}
-	if err := o.spare(o.Path); err != nil {
+	if err := errors.Join(checkVariant(o.Variant), o.spare(o.Path)); err != nil {
 		return err
 	}
-	files, err := Plan(o.Tensors, o.Metadata, o.ShardSize)
+	f, err := o.target()
+	if err == nil {
+		err = f.plan()
+	}
 	if err != nil {
 		return err
 	}
-	info, err := os.Stat(o.Path)
-	dir, name := filepath.Split(o.Path)
-	isIndex := strings.HasSuffix(name, indexSuffix)
-	f := folder{Output: o, files: files, sharded: o.ShardSize > 0}
-	switch {
-	case name == "" || err == nil && info.IsDir() || f.sharded && !isIndex && !strings.HasSuffix(name, extension):
-		f.dir, f.single = o.Path, defaultName
-	case isIndex || f.sharded:
-		f.dir, f.single = cmp.Or(dir, "."), strings.TrimSuffix(name, indexSuffix)
-		f.sharded, f.keepSingle = true, isIndex
-		return f.write()
-	case readsAsIndex(name):
-		return fmt.Errorf("%q would be read back as a shard index; end the name in %s, or in %s for an index: %w", name, extension, extension+indexSuffix, fs.ErrInvalid)
-	default:
-		return o.WriteFile(o.Path, files[0])
+	made, err := makeFolders(f.dir)
+	if err == nil {
+		err = f.writeAll()
 	}
-	made := os.Mkdir(f.dir, 0o777)
-	if made != nil && !errors.Is(made, fs.ErrExist) {
-		return made
-	}
-	switch err = f.write(); {
-	case made == nil && err != nil:
-		_ = os.Remove(f.dir) // fails, rightly, if the model got there
-	case made == nil:
-		err = atomicfile.SyncDir(inside(f.dir, ".."))
+	for i := len(made) - 1; i >= 0; i-- {
+		if err == nil {
+			err = atomicfile.SyncDir(inside(made[i], ".."))
+		} else {
+			_ = os.Remove(made[i]) // fails, rightly, if the model got there
+		}
 	}
 	return err
+}
+
+// target works out from the path where the model goes, and under which names.
+func (o *Output) target() (*folder, error) {
+	f := &folder{Output: o, sharded: o.ShardSize > 0}
+	info, err := os.Stat(o.Path)
+	dir, file := splitPath(o.Path)
+	indexOf, isIndex := parseIndexName(file)
+	isIndex = isIndex || strings.HasSuffix(file, indexSuffix)
+	needsNames := f.sharded || o.Variant != "" || o.Like != nil
+	if file == "" || err == nil && info.IsDir() || needsNames && !isIndex && !strings.HasSuffix(file, extension) {
+		f.dir, f.isFolder, f.name = o.Path, true, modelName{transformersStem, o.Variant}
+		if o.Like != nil {
+			f.name = o.Like.nameFor(o.Variant)
+		}
+		f.single, f.index = f.name.single(), f.name.index()
+		return f, nil
+	}
+	switch {
+	case o.Like != nil:
+		return nil, fmt.Errorf("a model like another folder needs a folder, and %q names a file; end it in a slash: %w", o.Path, fs.ErrInvalid)
+	case !isIndex && readsAsIndex(file):
+		return nil, fmt.Errorf("%q would be read back as a shard index; end the name in %s, or in %s for an index: %w", file, extension, extension+indexSuffix, fs.ErrInvalid)
+	}
+	f.dir, f.sharded, f.keepSingle = dir, f.sharded || isIndex, isIndex
+	f.single = strings.TrimSuffix(file, indexSuffix)
+	f.index, f.name = f.single+indexSuffix, splitVariant(strings.TrimSuffix(f.single, extension), knownStems)
+	if indexOf.variant != "" {
+		f.name, f.single, f.index = indexOf, indexOf.single(), file
+	}
+	if o.Variant != "" {
+		if f.name.variant != "" && f.name.variant != o.Variant {
+			return nil, fmt.Errorf("%q is a name of variant %q, not of %q: %w", file, f.name.variant, o.Variant, fs.ErrInvalid)
+		}
+		f.name = modelName{strings.TrimSuffix(f.name.stem, "."+o.Variant), o.Variant}
+		f.single, f.index = f.name.single(), f.name.index()
+	}
+	return f, nil
+}
+
+// plan spreads the tensors over files, and names the shards.
+func (f *folder) plan() (err error) {
+	metadata := f.Metadata
+	_, hasFormat := metadata["format"]
+	// Without a tensor there is no shard that could hold the format.
+	if f.Format != "" && !hasFormat && (f.isFolder || f.sharded) && (len(f.Tensors) > 0 || !f.sharded) {
+		metadata = map[string]string{"format": f.Format}
+		maps.Copy(metadata, f.Metadata)
+	}
+	if f.Like != nil && f.Like.index != nil && !f.sharded && len(f.Tensors) > 0 {
+		f.sharded = true
+		f.files, f.shards, err = f.Like.plan(f.Tensors, metadata, f.name)
+	} else {
+		f.files, err = Plan(f.Tensors, metadata, f.ShardSize)
+	}
+	for i := len(f.shards); i < len(f.files); i++ {
+		f.shards = append(f.shards, modelName{stem: f.stem()}.shard(i, len(f.files)))
+	}
+	return err
+}
+
+// writeAll checks the target, and writes the weights and then what goes with them.
+func (f *folder) writeAll() (err error) {
+	var d *directory
+	if !f.isFolder {
+		d = indexesBeside(f.dir, f.name)
+	} else if d, err = readDirectory(f.dir, f.name.variant); err != nil {
+		return err
+	}
+	if err := f.checkTarget(d); err != nil {
+		return err
+	}
+	if !f.isFolder && !f.sharded && !f.replacesIndex(d) {
+		dir, _ := filepath.Split(f.Path)
+		if err := f.spare(dir + f.single); err != nil {
+			return err
+		}
+		return f.WriteFile(dir+f.single, f.files[0])
+	}
+	var extras *extras
+	if f.Like != nil {
+		if extras, err = f.Like.extrasFor(f); err != nil {
+			return err
+		}
+	}
+	return f.locked(func() error {
+		err := f.write()
+		if err == nil && extras != nil {
+			err = extras.copy()
+		}
+		if err == nil {
+			f.warnOfStale()
+		}
+		return err
+	})
+}
+
+// makeFolders makes dir and its missing parents, and returns those that it made, outermost first.
+func makeFolders(dir string) (made []string, err error) {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if parent, _ := filepath.Split(strings.TrimRight(dir, string(filepath.Separator))); parent != "" {
+		if made, err = makeFolders(parent); err != nil {
+			return made, err
+		}
+	}
+	if err = os.Mkdir(dir, 0o777); err == nil {
+		return append(made, dir), nil
+	} else if errors.Is(err, fs.ErrExist) {
+		_, err = stat(strings.TrimRight(dir, string(filepath.Separator))) // another writer made it, or it is a broken link
+	}
+	return made, err
 }
 
 func (o *Output) spare(path string) error {

@@ -20,6 +20,10 @@ import (
 // rankFile matches the names that PyTorch gives the files of a distributed save.
 var rankFile = regexp.MustCompile(`^shard-\d{5,}-model-\d{5,}-of-\d{5,}\.safetensors$`)
 
+var numberedShard = regexp.MustCompile(`-(\d{5,})-of-(\d{5,})\.safetensors$`)
+
+var errNoPieces = errors.New("the files are not pieces of tensors")
+
 // A Piece is a run of a tensor's bytes that lies in one file.
 type Piece struct {
 	Shard  int
@@ -51,9 +55,10 @@ func (m *Model) Pieces(e Entry, shard int, off, n int64) iter.Seq[Piece] {
 	}
 }
 
-// openLoose opens the files of a folder without an index: one ordinary file,
-// or any number that hold pieces.
-func (m *Model) openLoose(ctx context.Context, dir string, files, names []string) error {
+// openPieces opens all the safetensors files of a folder as pieces of one model,
+// or returns errNoPieces.
+func (m *Model) openPieces(ctx context.Context, d *directory, selection tensor.Selection) (err error) {
+	dir, files := d.dir, slices.DeleteFunc(slices.Clone(d.files), func(file string) bool { return !strings.HasSuffix(file, extension) })
 	if len(files) > MaxShards {
 		return about(dir, fmt.Errorf("the folder has more than the limit of %d shards", MaxShards))
 	}
@@ -78,11 +83,7 @@ func (m *Model) openLoose(ctx context.Context, dir string, files, names []string
 		text, marked := m.Metadata[shardingKey]
 		if len(files) == 1 && !pieced && !strings.Contains(text, `"`+shapeField+`"`) {
 			// Tools copy metadata, so the key alone does not make a lone file a piece.
-			if notOne := checkOneModel(dir, files); notOne != nil {
-				return notOne
-			}
-			m.locate()
-			return err
+			return errNoPieces
 		}
 		delete(m.Metadata, shardingKey)
 		if err == nil && !marked {
@@ -101,13 +102,16 @@ func (m *Model) openLoose(ctx context.Context, dir string, files, names []string
 		}
 	}
 	if !pieced {
-		return checkOneModel(dir, files)
+		return errNoPieces
 	}
 	if err := checkNumbers(files); err != nil {
 		return about(dir, err)
 	}
 	delete(m.Metadata, versionKey)
-	return m.assemble(ctx, blocks, names)
+	if m.Picked, err = selection.Pick(m.names); err != nil {
+		return err
+	}
+	return m.assemble(ctx, blocks, m.Picked)
 }
 
 // collect adds the blocks of the newest shard to those of their tensors.

@@ -148,16 +148,22 @@ func (w *WorkingSet) Read(names []string) (*Hold, error) {
 	return w.hold(entries), nil
 }
 
-// ReadAll holds the named tensors, or for nil all that a commit would keep, and
-// returns the metadata of the same instant.
-func (w *WorkingSet) ReadAll(names []string) (*Hold, map[string]string, error) {
+// ReadAll holds the selected tensors, and returns the metadata of the same instant.
+// Only Names can select a tensor that no commit would keep.
+func (w *WorkingSet) ReadAll(selection tensor.Selection) (*Hold, map[string]string, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.incomplete && (selection.Names == nil || len(selection.Include) > 0) {
+		return nil, nil, ErrIncompleteSweep
+	}
+	names, err := selection.Pick(func(yield func(string) bool) {
+		w.tensors.Scan(func(name string, _ *Entry) bool { return yield(name) })
+	})
+	if err != nil {
+		return nil, nil, err
+	}
 	var entries []*Entry
 	if names == nil {
-		if w.incomplete {
-			return nil, nil, ErrIncompleteSweep
-		}
 		entries = w.tensors.Values()
 		for _, e := range entries {
 			if err := w.refusal(e); err != nil {

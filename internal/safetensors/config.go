@@ -1,0 +1,104 @@
+package safetensors
+
+import (
+	"bytes"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/nvmeaio/nvmeaio/internal/textfile"
+)
+
+const (
+	maxConfig      = 64 << 20
+	maxConfigDepth = 8
+
+	weightsKey = "transformers_weights"
+)
+
+// configDTypes are the dtypes as a config spells them.
+var configDTypes = map[string]string{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+
+// A config is what a model's config.json says about its weights.
+type config struct {
+	diffusers bool   // the model is one of diffusers
+	weights   string // the file that transformers loads instead of the usual ones
+
+	text      []byte
+	weightsAt span
+	dtypes    []span // where the model and its parts state their dtype
+	err       error  // why the file says nothing
+}
+
+// A span is where a string lies in the text, with its quotes.
+type span struct{ start, end int }
+
+var (
+	// Python writes these words for floats, and they are not JSON.
+	pythonFloat = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|Infinity|NaN`)
+	floatDType  = regexp.MustCompile(`^(torch\.)?(b?float16|float32|float64)$`)
+)
+
+// readConfig reads the config at path. The weights can be read without it, so
+// it keeps its failure for those who need it.
+func readConfig(path string) (c config) {
+	if _, c.err = statRegular(path); c.err != nil {
+		return c
+	}
+	if c.text, c.err = textfile.Read(path, maxConfig); c.err != nil {
+		return c
+	}
+	cur, err := newCursor(pythonFloat.ReplaceAllFunc(c.text, func(word []byte) []byte {
+		if word[0] == '"' {
+			return word
+		}
+		return bytes.Repeat([]byte("1"), len(word)) // of the same length, so that the spans fit the text
+	}))
+	if err == nil {
+		err = c.parse(cur, 0)
+	}
+	if err != nil {
+		return config{err: about(path, err)}
+	}
+	return c
+}
+
+func (c *config) parse(cur *cursor, depth int) error {
+	return cur.object(func(key string) error {
+		c.diffusers = c.diffusers || depth == 0 && (key == "_class_name" || key == "_diffusers_version")
+		switch next := cur.peek(); {
+		// The dtypes of a quantization say how to compute, not what is stored.
+		case next == '{' && depth < maxConfigDepth && key != "quantization_config":
+			return c.parse(cur, depth+1)
+		case next == '"' && (key == "dtype" || key == "torch_dtype" || key == weightsKey && depth == 0):
+			start := len(c.text) - len(cur.rest)
+			value, err := cur.text()
+			if at := (span{start, len(c.text) - len(cur.rest)}); key == weightsKey {
+				c.weights, c.weightsAt = value, at
+			} else if floatDType.MatchString(value) {
+				c.dtypes = append(c.dtypes, at)
+			}
+			return err
+		}
+		cur.skip()
+		return nil
+	})
+}
+
+// rewritten returns the text with dtype, unless that is empty, in the place of
+// those that it states, and with weights in the place of the file that it names.
+func (c *config) rewritten(dtype, weights string) []byte {
+	values := make(map[span]string)
+	for i := 0; i < len(c.dtypes) && dtype != ""; i++ {
+		values[c.dtypes[i]] = configDTypes[dtype]
+	}
+	if c.weights != "" {
+		values[c.weightsAt] = weights
+	}
+	var text []byte
+	done := 0
+	for _, at := range slices.SortedFunc(maps.Keys(values), func(a, b span) int { return a.start - b.start }) {
+		text, done = appendString(append(text, c.text[done:at.start]...), values[at]), at.end
+	}
+	return append(text, c.text[done:]...)
+}

@@ -1,0 +1,262 @@
+package safetensors
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The most names that are read in the subfolders of a model's folder, and beside one file.
+const (
+	maxWalk   = 50_000
+	maxBeside = 4096
+)
+
+// A directory is what one folder holds, as far as names, indexes and the config tell.
+// It leaves hidden files out.
+type directory struct {
+	dir     string
+	files   []string // sorted
+	folders []string
+	models  []candidate // sorted by file
+	config  config
+}
+
+// A candidate is one model in a folder.
+type candidate struct {
+	modelName
+	file string // its index, its only file, or the first of its shards that lack an index
+
+	isIndex bool
+	parsed  *index
+	err     error // why parsed is nil
+
+	shardCount string // for shards without an index
+}
+
+func (c candidate) lists(file string) bool {
+	if c.parsed == nil {
+		return false
+	}
+	_, found := slices.BinarySearch(c.parsed.shards, file)
+	return found
+}
+
+// readNames returns a directory without models and config.
+func readNames(dir string) (*directory, error) {
+	entries, err := os.ReadDir(dir)
+	d := &directory{dir: dir}
+	for _, e := range entries {
+		isDir := e.IsDir()
+		if e.Type()&os.ModeSymlink != 0 {
+			info, err := os.Stat(d.path(e.Name()))
+			isDir = err == nil && info.IsDir()
+		}
+		switch name := e.Name(); {
+		case name[0] == '.':
+		case isDir:
+			d.folders = append(d.folders, name)
+		default:
+			d.files = append(d.files, name)
+		}
+	}
+	return d, err
+}
+
+// readDirectory lists dir. The variant, if there is one, is also recognized after
+// a stem that no library uses.
+func readDirectory(dir, variant string) (*directory, error) {
+	d, err := readNames(dir)
+	if err != nil {
+		return nil, err
+	}
+	d.config = readConfig(d.path(configName))
+	listed := d.addIndexes()
+	sets := make(map[shardName]bool)
+	for _, file := range d.files {
+		if !strings.HasSuffix(file, extension) || listed[file] {
+			continue
+		}
+		if set, several := parseShardName(file); !several {
+			d.models = append(d.models, candidate{modelName: modelName{stem: strings.TrimSuffix(file, extension)}, file: file})
+		} else if !sets[set] {
+			sets[set] = true
+			d.models = append(d.models, candidate{modelName: modelName{stem: set.base}, file: file, shardCount: set.count})
+		}
+	}
+	d.findVariants(variant)
+	slices.SortFunc(d.models, func(a, b candidate) int { return cmp.Compare(a.file, b.file) })
+	return d, nil
+}
+
+// indexesBeside returns a directory of only the indexes in dir, among which are
+// those of the model with the given name. It does not read all of a huge folder,
+// since a program may save each of its files in turn.
+func indexesBeside(dir string, name modelName) *directory {
+	d := &directory{dir: dir}
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return d
+	}
+	files := []string{name.index(), name.single() + indexSuffix}
+	if f, err := os.Open(dir); err == nil { // a file can be used in a folder that cannot be listed
+		defer f.Close()
+		names, _ := f.Readdirnames(maxBeside)
+		files = append(files, names...)
+	}
+	for _, file := range files {
+		if readsAsIndex(file) && file[0] != '.' && indexPattern.MatchString(file) && exists(d.path(file)) {
+			d.files = append(d.files, file)
+		}
+	}
+	slices.Sort(d.files)
+	d.files = slices.Compact(d.files)
+	d.addIndexes()
+	d.findVariants("")
+	return d
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// addIndexes adds a model for each index, and returns the files that they list.
+func (d *directory) addIndexes() (listed map[string]bool) {
+	listed = make(map[string]bool)
+	var total int
+	for _, file := range d.files {
+		name, ok := parseIndexName(file)
+		if !ok {
+			continue
+		}
+		c := candidate{modelName: name, file: file, isIndex: true, err: about(d.dir, errManyIndexes)}
+		if total < MaxHeaders {
+			c.parsed, c.err = readIndex(d.path(file))
+		}
+		if c.parsed != nil {
+			total += len(c.parsed.weightMap.rest)
+			for _, shard := range c.parsed.shards {
+				listed[shard] = true
+			}
+		}
+		d.models = append(d.models, c)
+	}
+	return listed
+}
+
+// findVariants takes the variants out of the models' stems.
+func (d *directory) findVariants(wanted string) {
+	stems := make(map[string]bool)
+	for _, c := range d.models {
+		stems[c.stem] = true
+	}
+	for i, c := range d.models {
+		if c.variant != "" {
+			continue
+		}
+		name := splitVariant(c.stem, knownStems)
+		suffix := path.Ext(c.stem)
+		// "x.fp16" is a variant of "x", but "x_1.5" is another version than "x_1".
+		if stem := strings.TrimSuffix(c.stem, suffix); name.variant == "" && len(suffix) > 1 && (suffix[1:] == wanted || stems[stem] && suffix[1] > '9') {
+			name = modelName{stem, suffix[1:]}
+		}
+		d.models[i].modelName = name
+	}
+}
+
+func (d *directory) path(name string) string { return inside(d.dir, name) }
+
+func (d *directory) has(file string) bool {
+	_, found := slices.BinarySearch(d.files, file)
+	return found
+}
+
+// modelsWhere returns the models for which keep is true.
+func (d *directory) modelsWhere(keep func(candidate) bool) []candidate {
+	return slices.DeleteFunc(slices.Clone(d.models), func(c candidate) bool { return !keep(c) })
+}
+
+// fileOf returns a file of the model with one of the known stems, in any format, or "".
+func (d *directory) fileOf(stem string) string {
+	if stem == "" {
+		return ""
+	}
+	if i := slices.IndexFunc(d.models, func(c candidate) bool { return c.stem == stem }); i >= 0 {
+		return d.models[i].file
+	}
+	if i := slices.IndexFunc(d.files, func(file string) bool { return legacyStem(file) == stem }); i >= 0 {
+		return d.files[i]
+	}
+	return ""
+}
+
+// loaderStem returns the stem of the weights that the folder's usual loader looks
+// for, or "" if nothing tells.
+func (d *directory) loaderStem() string {
+	if d.config.diffusers {
+		return diffusersStem
+	}
+	for _, stem := range knownStems {
+		if d.fileOf(stem) != "" {
+			return stem
+		}
+	}
+	if d.has(adapterConfigName) {
+		return adapterStem
+	}
+	return ""
+}
+
+// isPipeline reports whether the folder is the root of a diffusers pipeline, whose
+// models are in its subfolders. A few such folders are also a model themselves.
+func (d *directory) isPipeline() bool {
+	isModel := d.has(configName) && cmp.Or(d.fileOf(transformersStem), d.fileOf(diffusersStem)) != ""
+	return d.has(pipelineName) && !isModel
+}
+
+// below returns the files in the subfolders, upper levels first, as paths from
+// the folder. It reports whether it has seen them all.
+func (d *directory) below() (files []string, complete bool) {
+	queue, seen, complete := slices.Clone(d.folders), 0, true
+	var visited []os.FileInfo // links can lead in a circle
+	if info, err := os.Stat(d.dir); err == nil {
+		visited = append(visited, info)
+	}
+	for ; len(queue) > 0 && seen < maxWalk; queue = queue[1:] {
+		dir := d.path(queue[0])
+		if _, err := os.Readlink(dir); err == nil {
+			info, err := os.Stat(dir)
+			if err != nil || slices.ContainsFunc(visited, func(v os.FileInfo) bool { return os.SameFile(v, info) }) {
+				continue
+			}
+			visited = append(visited, info)
+		}
+		sub, err := readNames(dir)
+		if err != nil && queue[0] != "lost+found" {
+			complete = false
+		}
+		for _, name := range sub.files {
+			files = append(files, queue[0]+"/"+name)
+		}
+		for _, name := range sub.folders {
+			queue = append(queue, queue[0]+"/"+name)
+		}
+		seen += len(sub.files) + len(sub.folders)
+	}
+	return files, complete && len(queue) == 0
+}
+
+// modelFolders returns the subfolders that have safetensors files.
+func (d *directory) modelFolders() []string {
+	files, _ := d.below() // they only serve as a hint
+	folders := make(map[string]bool)
+	for _, file := range files {
+		if strings.HasSuffix(file, extension) {
+			folders[path.Dir(file)+"/"] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(folders))
+}

@@ -1,0 +1,160 @@
+package safetensors
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/atomicfile"
+)
+
+// The bounds of what counts as small. The largest tokenizers have about 35 MB.
+const (
+	maxExtraSize  = 128 << 20
+	maxExtrasSize = 1 << 30
+)
+
+// The extras are the files that an export takes from the original, such as the
+// config and the tokenizer.
+type extras struct {
+	from, to *directory
+	files    []string
+	config   []byte // the config's new text, or nil if it stays as it is
+}
+
+// extrasFor picks the files for f, and fails if one could not be copied.
+func (o *Original) extrasFor(f *folder) (*extras, error) {
+	x := &extras{from: o.directory, to: &directory{dir: f.dir}}
+	warnings, cast := o.compare(f.Tensors)
+	f.Warnings = append(f.Warnings, warnings...)
+	if o.has(configName) && (cast || o.config.weights != "") {
+		if o.config.err != nil {
+			return nil, fmt.Errorf("cannot keep the dtype in the config true: %w", o.config.err)
+		}
+		var dtype string
+		if cast {
+			dtype = mainDType(f.Tensors)
+		}
+		if text := o.config.rewritten(dtype, f.entry()); !bytes.Equal(text, o.config.text) {
+			x.config = text
+		}
+	}
+	if sameFile(o.dir, f.dir) {
+		return x, nil
+	}
+	files, skipped, err := o.smallFiles(f)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		if err := checkCopy(o.path(file), f.path(file), f.spare); err != nil {
+			return nil, err
+		}
+	}
+	x.files = files
+	f.Warnings = append(f.Warnings, fileWarning(LeftOut, "did not copy the original's other weights and large files", skipped)...)
+	return x, nil
+}
+
+// smallFiles returns the files to be copied, and those left behind that a user might miss.
+func (o *Original) smallFiles(f *folder) (files, skipped []string, err error) {
+	below, complete := o.below()
+	if !complete {
+		return nil, nil, about(o.dir, fmt.Errorf("its subfolders are unreadable, or hold more than the limit of %d files", maxWalk))
+	}
+	// A subfolder with weights is another model or a checkpoint, whose config is of no use alone.
+	models := make(map[string]bool)
+	for _, file := range below {
+		if top, _, _ := strings.Cut(file, "/"); isWeights(path.Base(file)) && !models[top] {
+			if models[top] = true; !sameFile(o.path(top), f.dir) {
+				skipped = append(skipped, top+"/")
+			}
+		}
+	}
+	for _, top := range o.folders {
+		models[top] = models[top] || sameFile(o.path(top), f.dir)
+	}
+	own := o.ownFiles()
+	var total int64
+	for _, file := range slices.Concat(o.files, below) {
+		top, _, _ := strings.Cut(file, "/")
+		_, isIndex := parseIndexName(file)
+		switch {
+		case models[top], own[file], trainerState.MatchString(path.Base(file)), isIndex:
+			continue
+		case isWeights(file), file == adapterConfigName && f.name.stem != adapterStem:
+			skipped = append(skipped, file)
+			continue
+		}
+		info, err := stat(o.path(file))
+		if err != nil {
+			return nil, nil, err
+		}
+		// Spare knows a store, which people keep beside their model.
+		if !info.Mode().IsRegular() || info.Size() > min(maxExtraSize, maxExtrasSize-total) || f.spare(o.path(file)) != nil {
+			skipped = append(skipped, file)
+			continue
+		}
+		files, total = append(files, file), total+info.Size()
+	}
+	return files, skipped, nil
+}
+
+// ownFiles returns the files that hold the original's own weights, in all variants and formats.
+func (o *Original) ownFiles() map[string]bool {
+	own := make(map[string]bool)
+	for _, c := range o.modelsWhere(func(c candidate) bool { return c.stem == o.name.stem }) {
+		own[c.file] = true
+		for i := 0; c.parsed != nil && i < len(c.parsed.shards); i++ {
+			own[c.parsed.shards[i]] = true
+		}
+	}
+	for _, file := range o.files {
+		own[file] = own[file] || legacyStem(file) == o.name.stem
+	}
+	return own
+}
+
+// checkCopy finds the usual reasons for a copy to fail, while nothing has changed yet.
+func checkCopy(from, to string, spare func(path string) error) error {
+	src, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	if info, err := os.Lstat(to); err == nil && info.IsDir() {
+		return fmt.Errorf("cannot copy %q to %q, which is a folder: %w", from, to, os.ErrExist)
+	}
+	return spare(to)
+}
+
+func (x *extras) copy() error {
+	for _, file := range x.files {
+		if file == configName && x.config != nil {
+			continue
+		}
+		err := os.MkdirAll(x.to.path(path.Dir(file)), 0o777)
+		if err == nil {
+			err = atomicfile.Copy(x.from.path(file), x.to.path(file))
+		}
+		if err != nil {
+			return fmt.Errorf("the weights were written, but not all the other files: %w", err)
+		}
+	}
+	if x.config == nil {
+		return nil
+	}
+	if err := atomicfile.WriteFile(x.to.path(configName), x.config); err != nil {
+		return fmt.Errorf("the weights were written, but not the config: %w", err)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}

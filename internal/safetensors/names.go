@@ -1,0 +1,145 @@
+package safetensors
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The names that Hugging Face's libraries give a model's files.
+const (
+	extension   = ".safetensors"
+	indexSuffix = ".index.json"
+	defaultName = transformersStem + extension
+
+	transformersStem = "model"
+	diffusersStem    = "diffusion_pytorch_model"
+	adapterStem      = "adapter_model" // of peft
+
+	configName        = "config.json"
+	adapterConfigName = "adapter_config.json"
+	pipelineName      = "model_index.json"
+)
+
+var knownStems = []string{transformersStem, diffusersStem, adapterStem}
+
+var (
+	// shardPattern is wider than what we write, since people's scripts number shards in many ways.
+	shardPattern = regexp.MustCompile(`^(.*?)[-_.]?(\d+)[-_]of[-_](\d+)(\.[^/]+)?\.safetensors$`)
+	// Older diffusers put the variant before ".index".
+	indexPattern   = regexp.MustCompile(`^(.+)\.safetensors(?:\.index(?:\.(.+))?|\.(.+)\.index)\.json$`)
+	variantPattern = regexp.MustCompile(`^\w[\w.-]*$`)
+	// trainerState matches the files that a trainer saves beside the weights.
+	trainerState = regexp.MustCompile(`^(optimizer|scheduler|scaler|sampler|training_args|rng_state|random_states)([-_.].*)?\.(pt|pth|bin|pkl)$`)
+	// legacyWeights matches the files that the libraries load where there is no safetensors file.
+	legacyWeights = regexp.MustCompile(`^(pytorch_model|tf_model|flax_model|diffusion_pytorch_model|diffusion_flax_model|adapter_model)([-_.].*)?\.(bin|h5|msgpack)(\.index(\..+)?\.json)?$`)
+)
+
+// A modelName is what the files of one model in a folder have in common.
+type modelName struct{ stem, variant string }
+
+func (n modelName) base() string {
+	if n.variant == "" {
+		return n.stem
+	}
+	return n.stem + "." + n.variant
+}
+
+func (n modelName) single() string { return n.base() + extension }
+
+func (n modelName) index() string {
+	if n.variant == "" {
+		return n.stem + extension + indexSuffix
+	}
+	return n.stem + extension + ".index." + n.variant + ".json"
+}
+
+func (n modelName) shard(i, count int) string {
+	return fmt.Sprintf("%s-%05d-of-%05d%s", n.base(), i+1, count, extension)
+}
+
+// prefersIndex reports whether an index hides a single file of the same name, as
+// in diffusers. In transformers and peft the single file hides the index.
+func (n modelName) prefersIndex() bool { return n.stem != transformersStem && n.stem != adapterStem }
+
+// splitVariant takes a name without its extension apart. A dot starts a variant
+// only after one of stems, since a name such as "base_1.0" has none.
+func splitVariant(base string, stems []string) modelName {
+	for _, stem := range stems {
+		if variant, ok := strings.CutPrefix(base, stem+"."); ok && variant != "" {
+			return modelName{stem, variant}
+		}
+	}
+	return modelName{stem: base}
+}
+
+// parseIndexName reports whether file is named like an index, and of which model.
+func parseIndexName(file string) (modelName, bool) {
+	m := indexPattern.FindStringSubmatch(file)
+	if m == nil {
+		return modelName{}, false
+	}
+	return modelName{m[1], cmp.Or(m[2], m[3])}, true
+}
+
+// A shardName is the name of one of several shards, taken apart.
+type shardName struct {
+	base  string // as modelName.base gives it
+	count string // as written, without leading zeros
+}
+
+// parseShardName reports whether file is named like one of several shards.
+func parseShardName(file string) (shardName, bool) {
+	m := shardPattern.FindStringSubmatch(file)
+	if m == nil {
+		return shardName{}, false
+	}
+	number, count := strings.TrimLeft(m[2], "0"), strings.TrimLeft(m[3], "0")
+	// Some models count from zero, so that "0 of 1" is one of two.
+	several := count != "" && (count != "1" || number != "1")
+	return shardName{strings.TrimSuffix(m[1], extension) + m[4], count}, several
+}
+
+// isWeights reports whether file holds weights, in any format.
+func isWeights(file string) bool {
+	extensions := []string{extension, ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite", ".npz", ".nemo"}
+	return slices.Contains(extensions, filepath.Ext(file)) && !trainerState.MatchString(file)
+}
+
+// legacyStem returns the stem that a file such as pytorch_model.bin would have
+// as safetensors, or "" if no loader looks for that file.
+func legacyStem(file string) string {
+	switch m := legacyWeights.FindStringSubmatch(file); {
+	case m == nil:
+		return ""
+	case m[1] == adapterStem:
+		return adapterStem
+	case strings.HasPrefix(m[1], "diffusion_"):
+		return diffusersStem
+	}
+	return transformersStem
+}
+
+func checkVariant(variant string) error {
+	if variant != "" && !variantPattern.MatchString(variant) {
+		return fmt.Errorf("the variant %q is not a word such as fp16: %w", variant, fs.ErrInvalid)
+	}
+	return nil
+}
+
+func readsAsIndex(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
+
+// inside joins without cleaning, which would change where "link/.." leads.
+func inside(dir, name string) string {
+	return strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + name
+}
+
+// splitPath is filepath.Split whose folder is never empty.
+func splitPath(path string) (dir, name string) {
+	dir, name = filepath.Split(path)
+	return cmp.Or(dir, "."), name
+}

@@ -1,0 +1,160 @@
+package safetensors
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// How many files or tensors a message names.
+const (
+	maxNamedFiles   = 20
+	maxNamedTensors = 5
+)
+
+// The kinds of Warning, which package swap exports and explains.
+const (
+	LeftOut  = "left-out"
+	Hidden   = "hidden"
+	Unlisted = "unlisted"
+	Partial  = "partial"
+	Stale    = "stale"
+	Mismatch = "mismatch"
+)
+
+// A Warning tells of something that may not be what the user meant.
+type Warning struct {
+	Kind    string
+	Names   []string // of files or of tensors
+	Message string
+}
+
+// quoteSome lists the first names, and counts the rest.
+func quoteSome(names []string, most int, conjunction string) string {
+	var words []string
+	for _, name := range names[:min(len(names), most)] {
+		words = append(words, fmt.Sprintf("%.1000q", name))
+	}
+	if len(names) > most {
+		words = append(words, fmt.Sprintf("%d more", len(names)-most))
+	}
+	if last := len(words) - 1; last > 0 {
+		return strings.Join(words[:last], ", ") + " " + conjunction + " " + words[last]
+	}
+	return strings.Join(words, "")
+}
+
+// TensorWarning returns a warning whose message ends with the first of names,
+// which it sorts. It returns none if there are no names.
+func TensorWarning(kind, text string, names []string) []Warning {
+	if len(names) == 0 {
+		return nil
+	}
+	slices.Sort(names)
+	return []Warning{{kind, names, text + ": " + quoteSome(names, maxNamedTensors, "and")}}
+}
+
+// fileWarning is TensorWarning for files, whose order it keeps.
+func fileWarning(kind, text string, files []string) []Warning {
+	if len(files) == 0 {
+		return nil
+	}
+	return []Warning{{kind, files, text + ": " + quoteSome(files, maxNamedFiles, "and")}}
+}
+
+// Warnings tells what suggests that the model is not all that its path holds, or
+// not the one that was meant. It looks at the model's folder and its subfolders anew.
+func (m *Model) Warnings() []Warning {
+	warnings := TensorWarning(Unlisted, "the shards hold tensors that the index does not list, which count as part of the model", m.unlisted)
+	if m.isFolder {
+		return append(m.folderWarnings(), warnings...)
+	}
+	dir, file := splitPath(m.path)
+	if readsAsIndex(file) {
+		d, _ := readNames(dir) // an index can be read in a folder that cannot be listed
+		return append(fileWarning(LeftOut, "the index leaves out shards beside it", m.unlistedShards(d)), warnings...)
+	}
+	d := indexesBeside(dir, modelName{stem: transformersStem})
+	for _, c := range d.models {
+		if c.lists(file) && len(c.parsed.shards) > 1 {
+			return []Warning{{Partial, []string{file}, fmt.Sprintf("%q is only one shard of %d; for the whole model, name %q", file, len(c.parsed.shards), d.path(c.file))}}
+		}
+	}
+	if set, several := parseShardName(file); several {
+		return []Warning{{Partial, []string{file}, fmt.Sprintf("%q is only one shard of %s", file, set.count)}}
+	} else if rankFile.MatchString(file) {
+		return []Warning{{Partial, []string{file}, fmt.Sprintf("%q has only one rank's pieces; for the whole tensors, name the folder %q", file, dir)}}
+	}
+	return nil
+}
+
+// usedFiles returns the model's files, as paths from dir.
+func (m *Model) usedFiles(dir string) map[string]bool {
+	used := make(map[string]bool)
+	for _, s := range m.Shards {
+		used[strings.TrimPrefix(s.Path, inside(dir, ""))] = true
+	}
+	return used
+}
+
+// unlistedShards returns the files that are numbered like the model's shards, but are not among them.
+func (m *Model) unlistedShards(d *directory) []string {
+	used, sets := m.usedFiles(d.dir), make(map[shardName]bool)
+	for file := range used {
+		if set, several := parseShardName(file); several {
+			sets[set] = true
+		}
+	}
+	return slices.DeleteFunc(d.files, func(file string) bool {
+		set, _ := parseShardName(file)
+		return used[file] || !sets[set]
+	})
+}
+
+func (m *Model) folderWarnings() (warnings []Warning) {
+	d, err := readDirectory(m.path, m.name.variant)
+	if err != nil {
+		return []Warning{{LeftOut, nil, fmt.Sprintf("other weight files may have been left out: %q", err)}}
+	}
+	if m.name.stem == adapterStem && d.has(configName) {
+		warnings = append(warnings, Warning{Partial, []string{m.file}, fmt.Sprintf("%q is only an adapter; the folder lacks the weights of the model in its %s", m.file, configName)})
+	}
+	told := m.usedFiles(d.dir)
+	var others []string
+	for _, c := range d.models {
+		if c.file == m.file || c.shardCount != "" || told[c.file] {
+			continue
+		}
+		if c.modelName == m.name {
+			message := fmt.Sprintf("%q hides a second model, which may be the newer one; to read that instead, name %q", m.file, d.path(c.file))
+			warnings = append(warnings, Warning{Hidden, []string{c.file}, message})
+		} else {
+			others = append(others, c.file)
+		}
+		// An index stands for its shards, which could fill the whole message.
+		told[c.file] = true
+		for i := 0; c.parsed != nil && i < len(c.parsed.shards); i++ {
+			told[c.parsed.shards[i]] = true
+		}
+	}
+	below, complete := d.below()
+	for _, file := range slices.Concat(d.files, below) {
+		if !told[file] && isWeights(path.Base(file)) {
+			others = append(others, file)
+		}
+	}
+	// Copies in other formats are the least likely to be missed.
+	slices.SortStableFunc(others, func(a, b string) int {
+		return strings.Count(path.Base(b), extension) - strings.Count(path.Base(a), extension)
+	})
+	text := "left out the folder's other weight files"
+	if m.file != "" {
+		text = fmt.Sprintf("took %q, and %s", m.file, text)
+	}
+	warnings = append(warnings, fileWarning(LeftOut, text, others)...)
+	if !complete {
+		warnings = append(warnings, Warning{LeftOut, nil, "some subfolders are unreadable or too large, and were not searched for other weight files"})
+	}
+	return warnings
+}

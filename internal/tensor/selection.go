@@ -1,0 +1,90 @@
+package tensor
+
+import (
+	"fmt"
+	"io/fs"
+	"iter"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A Selection picks tensors: those in Names and those that match a pattern of
+// Include, less those that match a pattern of Exclude. Without Names and Include
+// it starts from all tensors.
+type Selection struct {
+	Names, Include, Exclude []string
+}
+
+// Pick returns the sorted names that s picks from all, or nil if s is the zero
+// Selection. It does not check that s.Names are among all. A pattern that matches
+// nothing is an error, and so are patterns that leave nothing.
+func (s Selection) Pick(all iter.Seq[string]) ([]string, error) {
+	if len(s.Include)+len(s.Exclude) == 0 {
+		return Distinct(s.Names), nil
+	}
+	include, err := parsePatterns(s.Include)
+	if err != nil {
+		return nil, err
+	}
+	exclude, err := parsePatterns(s.Exclude)
+	if err != nil {
+		return nil, err
+	}
+	picked := slices.DeleteFunc(slices.Clone(s.Names), exclude.match)
+	takesAll, example := s.Names == nil && len(include) == 0, ""
+	for name := range all {
+		if included, excluded := include.match(name), exclude.match(name); (included || takesAll) && !excluded {
+			picked = append(picked, name)
+		}
+		if example == "" {
+			example = fmt.Sprintf(", such as %.200q", name)
+		}
+	}
+	for _, p := range slices.Concat(include, exclude) {
+		if !p.matched {
+			return nil, fmt.Errorf("the pattern %q matches no tensor; it has to match a whole name%s: %w", p.text, example, fs.ErrNotExist)
+		}
+	}
+	if len(picked) == 0 {
+		return nil, fmt.Errorf("the patterns to exclude leave no tensor: %w", fs.ErrInvalid)
+	}
+	return Distinct(picked), nil
+}
+
+type pattern struct {
+	text    string // as the user wrote it
+	glob    string // for path.Match
+	matched bool
+}
+
+type patterns []pattern
+
+// hideSlashes exchanges the slash and a noncharacter. To path.Match a slash is a
+// separator that * does not cross, and in a tensor's name it is not.
+var hideSlashes = strings.NewReplacer("/", "\uffff", "\uffff", "/")
+
+// shellNegation lets [!a] mean what it does in a shell and in Python.
+var shellNegation = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, "[!", "[^")
+
+func parsePatterns(texts []string) (patterns, error) {
+	list := make(patterns, len(texts))
+	for i, text := range texts {
+		list[i] = pattern{text: text, glob: hideSlashes.Replace(shellNegation.Replace(text))}
+		if _, err := path.Match(list[i].glob, ""); err != nil {
+			return nil, fmt.Errorf(`the pattern %q is malformed; put \ before a [ or \ that is part of a name: %w`, text, fs.ErrInvalid)
+		}
+	}
+	return list, nil
+}
+
+// match reports whether any pattern matches, and marks all that do.
+func (list patterns) match(name string) (found bool) {
+	name = hideSlashes.Replace(name)
+	for i := range list {
+		if ok, _ := path.Match(list[i].glob, name); ok { // parsePatterns has checked the syntax
+			list[i].matched, found = true, true
+		}
+	}
+	return found
+}

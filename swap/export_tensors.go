@@ -1,0 +1,119 @@
+package swap
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/cast"
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
+)
+
+// An export is the tensors of a running Export, and what they become in the files.
+type export struct {
+	transfers  *transfer.Scheduler
+	hold       *catalog.Hold
+	entries    []safetensors.Entry // one for each of the hold's
+	metadata   map[string]string
+	unstripped []string
+	casts      *modelCast
+	count      counter
+}
+
+// beginExport holds the tensors that opts pick. Unless it fails, the hold must be released.
+func (s *Store) beginExport(ctx context.Context, opts ExportOptions) (*export, error) {
+	err := cast.Check(string(opts.DType))
+	if err != nil {
+		return nil, err
+	}
+	if opts.Names == nil || len(opts.Include)+len(opts.Exclude) > 0 {
+		err = s.async.awaitPuts(ctx)
+	} else {
+		err = s.async.awaitPutsOf(ctx, opts.Names)
+	}
+	if err != nil {
+		return nil, err
+	}
+	x := &export{transfers: s.transfers, count: counter{progress: opts.Progress}}
+	selection := tensor.Selection{Names: opts.Names, Include: opts.Include, Exclude: opts.Exclude}
+	if x.hold, x.metadata, err = s.catalog.Working.ReadAll(selection); err != nil {
+		return nil, err
+	}
+	if len(opts.Metadata) > 0 {
+		merged := make(map[string]string)
+		maps.Copy(merged, x.metadata)
+		maps.Copy(merged, opts.Metadata)
+		x.metadata = merged
+	}
+	x.casts = newModelCast(opts.DType, func(name string) string {
+		if e, err := s.catalog.Working.Stat(name); err == nil {
+			return e.DType
+		}
+		return ""
+	})
+	if err := x.describe(opts.StripPrefix); err != nil {
+		x.hold.Release()
+		return nil, err
+	}
+	return x, nil
+}
+
+// describe gives the tensors their names and dtypes in the files.
+func (x *export) describe(prefix string) error {
+	x.entries = make([]safetensors.Entry, len(x.hold.Entries))
+	for i, e := range x.hold.Entries {
+		name, stripped := strings.CutPrefix(e.Name, prefix)
+		if !stripped {
+			x.unstripped = append(x.unstripped, name)
+		}
+		info := Info{Name: name, DType: DType(x.casts.result(e.Name, e.DType)), Shape: e.Shape}
+		size, err := info.check()
+		if err != nil {
+			return tensor.Failed(e.Name, err)
+		}
+		x.entries[i] = safetensors.Entry{Name: name, DType: string(info.DType), Shape: e.Shape, Size: size}
+		x.count.total += size
+	}
+	if prefix == "" {
+		return nil
+	} else if len(x.unstripped) == len(x.entries) {
+		return fmt.Errorf("no tensor to export has the prefix %q: %w", prefix, fs.ErrNotExist)
+	}
+	names := make([]string, len(x.entries))
+	for i, e := range x.entries {
+		names[i] = e.Name
+	}
+	if name, found := tensor.Repeated(names); found {
+		return tensor.Failed(prefix+name, fmt.Errorf("without the prefix it has the name of tensor %.200q; exclude one of them: %w", name, fs.ErrExist))
+	}
+	return nil
+}
+
+// writeFile writes one file's header and tensors to w.
+func (x *export) writeFile(ctx context.Context, w io.Writer, l safetensors.Layout) error {
+	if _, err := w.Write(l.Header); err != nil {
+		return err
+	}
+	dst := &countedWriter{w: w, count: &x.count}
+	err := x.transfers.Read(ctx, func(yield func(transfer.Job) bool) {
+		for _, i := range l.Order {
+			job := streamTo(dst, x.hold.Tensor(i))
+			if stored := x.hold.Entries[i]; stored.DType != x.entries[i].DType {
+				job.Copy = x.casts.writer(stored.Name, stored.DType, dst)
+			}
+			if !yield(job) {
+				return
+			}
+		}
+	})
+	if dst.err != nil {
+		return dst.err // not the fault of the tensor at hand
+	}
+	return err
+}
