@@ -49,12 +49,19 @@ type memberSummary struct {
 
 func infoCommand() *cobra.Command {
 	var asJSON bool
-	var snapshot string
+	var snapshot, variant string
 	cmd := &cobra.Command{
 		Use:   "info STORE",
 		Short: "Show a store's format, use of space, members and metadata",
-		Args:  operands,
+		Long: `info shows a store's format, use of space, members and metadata.
+In the place of STORE it also takes a safetensors file, a shard index or a model's folder.`,
+		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if ofModel, err := inspectsModel(cmd, args[0]); err != nil {
+				return err
+			} else if ofModel {
+				return printModelInfo(cmd, args[0], variant, asJSON)
+			}
 			return withView(cmd, args[0], snapshot, func(store *swap.Store) error {
 				st := store.Stats()
 				s := summary{
@@ -75,6 +82,7 @@ func infoCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the summary as JSON, with sizes in bytes")
 	snapshotFlag(cmd, &snapshot)
+	variantFlag(cmd, &variant)
 	return cmd
 }
 
@@ -96,7 +104,11 @@ func (s summary) print(w io.Writer) {
 		fmt.Fprintf(w, "member\t%s: %s, of which %s used; %s\n",
 			printable(m.Path), size.Format(m.FileSize), size.Format(m.UsedBytes), describeMode(m.Direct, m.BufferedReason))
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.Metadata)) {
-		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(s.Metadata[key]))
+	printMetadata(w, s.Metadata)
+}
+
+func printMetadata(w io.Writer, metadata map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		fmt.Fprintf(w, "metadata\t%s = %s\n", brief(key), brief(metadata[key]))
 	}
 }

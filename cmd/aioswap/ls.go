@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -24,24 +25,21 @@ type tensorRow struct {
 
 func lsCommand() *cobra.Command {
 	var asJSON bool
-	var snapshot string
+	var snapshot, variant string
 	cmd := &cobra.Command{
 		Use:   "ls STORE",
 		Short: "List the tensors: name, dtype, shape and size",
-		Args:  operands,
+		Long: `ls lists the name, dtype, shape and size of each tensor.
+In the place of STORE it also takes a safetensors file, a shard index or a model's folder.`,
+		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var rows []tensorRow
-			err := withView(cmd, args[0], snapshot, func(store *swap.Store) error {
-				rows = make([]tensorRow, 0, store.Stats().Tensors)
-				for name := range store.Names() {
-					info, err := store.Stat(name)
-					if err != nil {
-						return err
-					}
-					rows = append(rows, tensorRow{name, info.DType, append([]int64{}, info.Shape...), info.Size()})
-				}
-				return nil
-			})
+			ofModel, err := inspectsModel(cmd, args[0])
+			if ofModel {
+				rows, err = modelRows(cmd, args[0], variant)
+			} else if err == nil {
+				rows, err = storeRows(cmd, args[0], snapshot)
+			}
 			if err != nil {
 				return err
 			}
@@ -53,7 +51,37 @@ func lsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the list as JSON, with sizes in bytes")
 	snapshotFlag(cmd, &snapshot)
+	variantFlag(cmd, &variant)
 	return cmd
+}
+
+func storeRows(cmd *cobra.Command, path, snapshot string) (rows []tensorRow, _ error) {
+	err := withView(cmd, path, snapshot, func(store *swap.Store) error {
+		rows = make([]tensorRow, 0, store.Stats().Tensors)
+		for name := range store.Names() {
+			info, err := store.Stat(name)
+			if err != nil {
+				return err
+			}
+			rows = append(rows, tensorRow{name, info.DType, append([]int64{}, info.Shape...), info.Size()})
+		}
+		return nil
+	})
+	return rows, err
+}
+
+func modelRows(cmd *cobra.Command, path, variant string) (rows []tensorRow, _ error) {
+	model, err := openModel(cmd, path, variant)
+	if err != nil {
+		return nil, err
+	}
+	for _, shard := range model.Shards {
+		for _, e := range shard.Entries {
+			rows = append(rows, tensorRow{e.Name, swap.DType(e.DType), append([]int64{}, e.Shape...), e.Size})
+		}
+	}
+	slices.SortFunc(rows, func(a, b tensorRow) int { return strings.Compare(a.Name, b.Name) })
+	return rows, nil
 }
 
 // printRowsJSON and printRows hold the text of one row at a time, as there can be millions.

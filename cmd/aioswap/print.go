@@ -26,6 +26,16 @@ func printable(s string) string {
 	return s
 }
 
+// warn prints a warning on a line of its own, also while a progress bar is shown.
+func warn(cmd *cobra.Command, message string) {
+	cli.ClearLine(cmd.ErrOrStderr())
+	note(cmd, "warning: %s", oneLine(message))
+}
+
+func warner(cmd *cobra.Command) func(swap.Warning) {
+	return func(w swap.Warning) { warn(cmd, w.Message) }
+}
+
 // brief is printable for metadata, which can hold whole pictures.
 func brief(s string) string {
 	if start := fmt.Sprintf("%.200s", s); len(start) < len(s) {

@@ -32,6 +32,9 @@ If a save may still be running, give all ranks the same --step.
 			return cmp.Or(operands(cmd, args), part.checkRankFlags(cmd))
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkOrder(cmd, args); err != nil {
+				return err
+			}
 			return withExistingRepo(cmd, args[1], func(repo *checkpoint.Repo) (err error) {
 				if part.Step == noStep {
 					if part.Step, err = repo.Latest(cmd.Context()); err != nil {

@@ -44,6 +44,9 @@ They do not wait for each other, and the step is complete when all have finished
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkOrder(cmd, args); err != nil {
+				return err
+			}
 			opts.Rank, opts.Ranks = part.Rank, part.Ranks
 			return withView(cmd, args[0], snapshot, func(store *swap.Store) error {
 				return withRepo(cmd, args[1], func(repo *checkpoint.Repo) error {

@@ -17,10 +17,21 @@ type Bar struct {
 	bar *progressbar.ProgressBar // nil off a terminal
 }
 
+func showsBars(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// ClearLine wipes any bar that is on w, which its next Set draws again.
+func ClearLine(w io.Writer) {
+	if showsBars(w) {
+		_, _ = io.WriteString(w, "\r\x1b[K")
+	}
+}
+
 // NewBar returns a bar that draws on w, from the first Set on.
 func NewBar(w io.Writer) *Bar {
-	f, ok := w.(*os.File)
-	if !ok || !term.IsTerminal(int(f.Fd())) || os.Getenv("TERM") == "dumb" {
+	if !showsBars(w) {
 		return &Bar{}
 	}
 	return &Bar{progressbar.NewOptions(barSteps,
