@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -50,5 +51,43 @@ func TestDoctorReportsAndFailsOnAMissingFolder(t *testing.T) {
 	out, err := cmd.Output()
 	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), "failed   folder: ") || !strings.Contains(string(out), "CUDA driver") {
 		t.Errorf("got %v and\n%s", err, out)
+	}
+}
+
+func TestDoctorSpendsOneLineOnAMissingVendor(t *testing.T) {
+	parts := map[string][]string{
+		"CANN and HCCL": {"CANN", "HCCL", "HCCL custom P2P operators"},
+		"CUDA driver":   {"CUDA driver"},
+		"NVSHMEM":       {"NVSHMEM host library", "NVSHMEM device library", "NVSHMEM header"},
+	}
+	hints := t.TempDir()
+	if err := os.Mkdir(hints+"/include", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(hints+"/include/nvshmem.h", nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	for _, home := range []string{"", hints} {
+		t.Setenv("NVSHMEM_HOME", home)
+		d, err := bench.Doctor(t.Context(), bench.DoctorOptions{Folder: hints})
+		if err != nil {
+			t.Fatal(err)
+		}
+		out, err := exec.Command("aiobench", "doctor", "--folder", hints).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for vendor, names := range parts {
+			installed := slices.ContainsFunc(d.Devices, func(o bench.Observation) bool { return slices.Contains(names, o.Name) && len(o.Paths) > 0 })
+			oneLine := regexp.MustCompile(`\n  absent   ` + vendor + `: not found.*--verbose\n(  \w|\n)`)
+			if oneLine.Match(out) == installed {
+				t.Errorf("%s is installed: %v, but the output is\n%s", vendor, installed, out)
+			}
+			for _, name := range names {
+				if name != vendor && strings.Contains(string(out), "  "+name+": ") != installed {
+					t.Errorf("want an entry for %s: %v, but the output is\n%s", name, installed, out)
+				}
+			}
+		}
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -22,11 +23,13 @@ type listFlag struct {
 	starts []int // how many arguments came before each of firsts
 	ends   []int // and before the flag that followed it
 	values []string
+
+	errEmpty error // refuses an empty value
 }
 
 // listVar defines the flag and takes over the command's arguments. The values are ready when RunE starts.
 func listVar(cmd *cobra.Command, name, kind, usage string) *listFlag {
-	l := &listFlag{flags: cmd.Flags(), kind: kind}
+	l := &listFlag{flags: cmd.Flags(), kind: kind, errEmpty: errors.New("the name of a folder is empty")}
 	cmd.Flags().Var(l, name, usage)
 	cmd.Args = l.collect
 	cmd.ValidArgsFunction = func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
@@ -85,13 +88,13 @@ func (l *listFlag) collect(cmd *cobra.Command, args []string) error {
 	}
 	// An unset shell variable would otherwise measure the wrong disk.
 	if slices.Contains(l.values, "") {
-		return errors.New("the name of a folder is empty")
+		return l.errEmpty
 	}
 	return nil
 }
 
 func strayArgument(cmd *cobra.Command, arg string, first bool) error {
-	if !first || !cmd.HasSubCommands() {
+	if !first || !cmd.HasSubCommands() || isFolder(arg) {
 		return fmt.Errorf("the argument %q belongs to no flag", arg)
 	}
 	cmd.SuggestionsMinimumDistance = 2
@@ -99,6 +102,29 @@ func strayArgument(cmd *cobra.Command, arg string, first bool) error {
 		return fmt.Errorf("unknown command %q; did you mean %q?", arg, similar[0])
 	}
 	return fmt.Errorf("unknown command %q", arg)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// oneFolder is for a command whose --folder takes no list. If a further folder is
+// left among its arguments, the error says what to do instead.
+func oneFolder(cmd *cobra.Command, instead string) *cobra.Command {
+	check := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch err := check(cmd, args); {
+		case err == nil || len(args) == 0:
+			return err
+		case cmd.Flags().Changed("folder") && isFolder(args[0]):
+			return fmt.Errorf("%w: %s takes one --folder; %s", strayArgument(cmd, args[0], false), cmd.Name(), instead)
+		case cmd.Flags().Changed("folder_to_device_mapping"):
+			return err // only the list knows which arguments are its own
+		}
+		return strayArgument(cmd, args[0], false)
+	}
+	return cmd
 }
 
 // refuseEmptyNames keeps an unset shell variable from standing for a default, such as the current folder.

@@ -70,7 +70,13 @@ Flags may be spelled with - or _.`,
 	flags.StringVar(&opts.Device, "device", "", "move the data to and from this `device`: ascend:N or cuda:N (default: host memory)")
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	folders.endAtFlags()
-	cmd.AddCommand(ioCommand(), tuneCommand(), compareCommand(), doctorCommand(), p2pCommand())
+	cmd.AddCommand(
+		oneFolder(ioCommand(), "for several, use --folder_to_device_mapping DIR:0 DIR:1"),
+		tuneCommand(),
+		oneFolder(compareCommand(), "run it once for each"),
+		doctorCommand(),
+		oneFolder(p2pCommand(), "run it once for each"),
+	)
 	cmd.SetFlagErrorFunc(explainRefusals)
 	cmd.SetUsageTemplate(strings.ReplaceAll(cmd.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	completeByKind(cmd)
