@@ -33,6 +33,13 @@ func TestGPUFlag(t *testing.T) {
 					t.Errorf("%s: %v\n%s", args, err, out)
 				}
 			}
+			registered := func() int { return double.Count("cuMemHostRegister_v2", "aclrtHostRegisterV2") }
+			before := registered()
+			out, err := run("io --folder . --handle --use_accelerator_pin_memory")
+			// Ascend cannot register memory on old kernels.
+			if noted := strings.Contains(out, "not registered with the device"); err != nil || strings.Contains(out, "warning") || noted == (registered() > before) {
+				t.Errorf("want staging memory that the runtime has pinned or else a note, and no warning: %v\n%s", err, out)
+			}
 			if out, err := run("tune --nvme_dir . . --full --rounds 1"); err != nil || !strings.Contains(out, kind+":1 through "+double.Library) {
 				t.Errorf("%v\n%s", err, out)
 			}

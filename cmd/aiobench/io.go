@@ -20,7 +20,7 @@ func ioCommand() *cobra.Command {
 	var folder, engine string
 	var mapping *listFlag
 	var processes int
-	var sequential, slowBounce, asJSON bool
+	var sequential, useHandle, pinWithAccelerator, slowBounce, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "io",
 		Short: "Time reads or writes, as DeepSpeed's ds_io does",
@@ -39,6 +39,8 @@ It touches no existing file and leaves nothing behind.`,
 				return fmt.Errorf("--engine %s is not supported: it needs torch", engine)
 			} else if engine != "aio_handle" && engine != "aio_basic" {
 				return fmt.Errorf("--engine is %q; want aio_handle or aio_basic", engine)
+			} else if useHandle && engine != "aio_handle" {
+				return fmt.Errorf("--handle means --engine aio_handle, but --engine is %s", engine)
 			}
 			opts.HandlePerLoop, opts.Setting.OverlapEvents = engine == "aio_basic", !sequential
 			if opts.Workers, err = ioWorkers(folder, processes, mapping.values); err != nil {
@@ -46,6 +48,10 @@ It touches no existing file and leaves nothing behind.`,
 			}
 			if folder == "" && processes > 0 && processes != len(opts.Workers) {
 				warn(cmd, "--multi_process applies only with --folder; the mapping gives the workers")
+			}
+			// With --gpu the engine registers its staging buffers with the device, which is what the flag asks for.
+			if pinWithAccelerator && !opts.GPU {
+				warn(cmd, "--use_accelerator_pin_memory has no effect without --gpu: the buffer is pinned without an accelerator")
 			}
 			if slowBounce {
 				warn(cmd, "--slow_bounce_buffer has no effect: device memory always streams through the engine's staging buffers")
@@ -78,12 +84,19 @@ It touches no existing file and leaves nothing behind.`,
 	flags.BoolVar(&opts.FilePerLoop, "different_file_each_iteration", false, "give each op a file of its own")
 	flags.BoolVar(&opts.Validate, "validate", false, "check every byte after each op, and fail on a wrong one")
 	flags.StringVar(&engine, "engine", "aio_handle", "`name` of the engine; aio_basic starts a new handle for each op")
+	flags.BoolVar(&useHandle, "handle", false, "the same as --engine aio_handle")
 	flags.BoolVar(&opts.GPU, "gpu", false, "keep the buffers on CUDA or Ascend devices")
+	flags.BoolVar(&pinWithAccelerator, "use_accelerator_pin_memory", false, "pin the staging buffers through the device's runtime, as --gpu always does")
 	flags.BoolVar(&slowBounce, "slow_bounce_buffer", false, "accepted, and has no effect")
 	backendVar(cmd, &opts.Backend)
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	refuse(flags, noGDS, "use_gds")
-	refuse(flags, "it needs torch", "use_accelerator_pin_memory", "fast_io_size", "torch_legacy_save")
+	refuse(flags, "it is for the torch engines, which need torch", "fast_io_size", "torch_legacy_save")
+	// These are from test_ds_aio.py, as ds_io was called before it had --folder.
+	refuse(flags, "no existing file is used; give --folder, --io_size and --read", "read_file")
+	refuse(flags, "no named file is written; give --folder and --io_size", "write_file", "write_size")
+	refuse(flags, "use --multi_process, its later name", "threads")
+	refuse(flags, "requests overlap unless --sequential_requests is given", "overlap_events")
 	mapping.endAtFlags()
 	complete(cmd, "engine", cobra.FixedCompletions([]string{"aio_handle", "aio_basic"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd

@@ -62,6 +62,7 @@ config. It touches no existing file.`,
 	cli.CountVar(flags, &f.opts.Loops, "loops", "ops in each direction that make one trial (default 1)")
 	flags.BoolVar(&f.opts.GPU, "gpu", false, "keep the buffers on CUDA or Ascend devices")
 	flags.Bool("flush_page_cache", false, "accepted; reads never come from the page cache")
+	flags.Bool("no_sudo", false, "accepted; tune never runs sudo")
 	flags.StringVar(&f.logDir, "log_dir", "", "write a log for each setting under this `folder` (default: none)")
 	flags.BoolVar(&f.verbose, "verbose", false, "list every setting, not just the finalists")
 	timeVar(flags, &f.opts.Time, "`time` that the search aims to stay within (default 45s)")
