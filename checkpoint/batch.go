@@ -17,7 +17,7 @@ import (
 // A span is a wanted part of a tensor's piece in a shard, or of the shard's header.
 type span struct {
 	file     dataEntry
-	tensor   string // "" for the header
+	tensor   string // unless it is of the header
 	isHeader bool   // it is checked, but not delivered
 	sums     checksums
 	offset   int64 // of the piece in the file

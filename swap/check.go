@@ -18,9 +18,10 @@ import (
 //
 // It has three outcomes. Nil means that the store is sound. Damage matches
 // ErrCorrupt: Check goes on after it, and joins one *Error for each finding.
-// Those with a Name are the current or committed tensors that cannot be read, and
-// the message of any finding names the snapshots that it affects. An error that
-// matches ErrIncompleteCheck means that it could not look at everything.
+// Those for which Error.Tensor reports a name are the current or committed tensors
+// that cannot be read, and the message of any finding names the snapshots that it
+// affects. An error that matches ErrIncompleteCheck means that it could not look
+// at everything.
 func (s *Store) Check(ctx context.Context, progress Progress) error {
 	v := &verifier{store: s, ctx: ctx, count: counter{progress: progress}}
 	var findings []error

@@ -61,8 +61,15 @@ var errRepeated = errors.New("name is given twice")
 type Error struct {
 	Op   string
 	Path string
-	Name string // the tensor, or "" if the failure is not one tensor's
+	Name string // the tensor, or "" if the failure is not one tensor's; see Tensor
 	Err  error
+}
+
+// Tensor returns Name, and whether the failure is one tensor's. Unlike Name
+// alone, it tells the tensor whose name is empty from no tensor.
+func (e *Error) Tensor() (name string, ok bool) {
+	_, marked := e.Err.(tensor.Error) //nolint:errorlint // newError leaves it outermost
+	return e.Name, e.Name != "" || marked
 }
 
 func (e *Error) Error() string {
@@ -81,7 +88,10 @@ func newError(op, path string, err error) error {
 	case nil, *Error:
 		return err
 	case tensor.Error:
-		return &Error{Op: op, Path: path, Name: e.Name, Err: e.Err}
+		// Name cannot stand for the empty name, so that one stays in Err and in its message.
+		if e.Name != "" {
+			return &Error{Op: op, Path: path, Name: e.Name, Err: e.Err}
+		}
 	}
 	return &Error{Op: op, Path: path, Err: err}
 }

@@ -28,7 +28,7 @@ type SnapshotInfo struct {
 // so on a full store CommitAs can fail where Commit would not.
 func (s *Store) CommitAs(ctx context.Context, name string) error {
 	return s.call(ctx, "commit", writing, func() error {
-		if err := tensor.CheckText(name); err != nil {
+		if err := tensor.CheckSnapshotName(name); err != nil {
 			return fmt.Errorf("snapshot %w: %w", err, fs.ErrInvalid)
 		}
 		return s.commit(ctx, name)

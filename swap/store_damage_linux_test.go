@@ -279,7 +279,7 @@ func TestPutRefusesWhatDoesNotAgree(t *testing.T) {
 		return v
 	}
 	for text, bad := range map[string]Tensor{
-		"name is empty":     with(func(v *Tensor) { v.Name = "" }),
+		`unknown dtype ""`:  {},
 		"the limit is 4096": with(func(v *Tensor) { v.Name = strings.Repeat("x", 4097) }),
 		"UTF-8":             with(func(v *Tensor) { v.Name = "\xff" }),
 		"reserved":          with(func(v *Tensor) { v.Name = tensor.MetadataKey }),

@@ -118,7 +118,7 @@ func runModel(t *rapid.T, sameDisk bool, openSnapshot func(string) (*Store, erro
 
 var (
 	// The long ones make the index outgrow its blocks.
-	modelNames = rapid.SampledFrom([]string{"a", "b", "c", "d", "e/../\n", strings.Repeat("é", 2048), strings.Repeat("g", 3000)})
+	modelNames = rapid.SampledFrom([]string{"", "a", "b", "c", "d", "e/../\n", strings.Repeat("é", 2048), strings.Repeat("g", 3000)})
 	modelSizes = rapid.OneOf(
 		rapid.SampledFrom([]int{0, 1, 511, 4095, 4096, 4097, 16 << 10, chunkSize - 1, chunkSize, chunkSize + 1, 3 * chunkSize}),
 		rapid.IntRange(0, 300_000),

@@ -56,7 +56,7 @@ func (d DType) Bits() int {
 
 // Info describes a tensor. Shape is copied on its way in and out of a store.
 type Info struct {
-	Name  string // 1 to 4096 bytes of UTF-8
+	Name  string // up to 4096 bytes of UTF-8; it may be empty
 	DType DType
 	Shape []int64 // up to 64 dimensions; none means one element
 

@@ -45,8 +45,10 @@ func reportCheck(cmd *cobra.Command, path string, store *swap.Store) error {
 	findings, err := check(cmd, store)
 	out, stats, lost := cmd.OutOrStdout(), store.Stats(), 0
 	for _, f := range findings {
-		if f.Name != "" {
+		if _, ok := f.Tensor(); ok {
 			lost++
+		}
+		if f.Name != "" { // the empty name is in the message of Err
 			fmt.Fprintf(out, "tensor %q: ", f.Name)
 		}
 		fmt.Fprintln(out, escape(f.Err.Error()))

@@ -112,7 +112,9 @@ func undamaged(cmd *cobra.Command, store *swap.Store, names []string) ([]string,
 	}
 	damaged := make(map[string]bool)
 	for _, f := range findings {
-		damaged[f.Name] = f.Name != ""
+		if name, ok := f.Tensor(); ok {
+			damaged[name] = true
+		}
 	}
 	if names == nil {
 		names = slices.Collect(store.Names())

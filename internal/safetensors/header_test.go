@@ -52,6 +52,7 @@ var goodFiles = []struct {
 		"z":{"dtype":"I8","shape":[5,0],"data_offsets":[3,3]},
 		"a":{"dtype":"F6_E2M3","shape":[2,2],"data_offsets":[0,3]}}`, 11),
 		[]Entry{{"a", "F6_E2M3", []int64{2, 2}, 0, 3}, {"z", "I8", []int64{5, 0}, 3, 0}, {"b", "F64", nil, 3, 8}}, nil},
+	{file(`{"":`+oneByte+`}`, 1), []Entry{{"", "U8", []int64{1}, 0, 1}}, nil},
 	// Its length begins like a pickle.
 	{file(fmt.Sprintf("%-640s", "{}"), 0), nil, nil},
 }
@@ -95,7 +96,6 @@ var badFiles = []struct {
 	{file("{\"\xff\":"+oneByte+`}`, 1), "UTF-8"},
 	{file(`{"\ud800":`+oneByte+`}`, 1), "surrogate"},
 	{file(`{"\ud800\u0041":`+oneByte+`}`, 1), "surrogate"},
-	{file(`{"":`+oneByte+`}`, 1), "name is empty"},
 	{file(`{"`+strings.Repeat("n", 4097)+`":`+oneByte+`}`, 1), "limit is 4096"},
 	{file(`{"a":`+oneByte+`,"\u0061":`+oneByte+`}`, 1), `"a" appears twice`},
 	{file(`{"a":`+oneByte+`,"b":`+oneByte+`}`, 1), "overlap"},

@@ -54,19 +54,24 @@ func (e Error) Error() string { return fmt.Sprintf("tensor %.200q: %v", e.Name, 
 // Unwrap returns the cause.
 func (e Error) Unwrap() error { return e.Err }
 
-// CheckName returns why name cannot be a tensor's.
+// CheckName returns why name cannot be a tensor's. It may be empty, as in safetensors.
 func CheckName(name string) error {
 	if name == MetadataKey {
 		return errors.New("name is reserved by safetensors")
 	}
-	return CheckText(name)
+	return checkText(name)
 }
 
-// CheckText returns why name can be neither a tensor's nor a snapshot's.
-func CheckText(name string) error {
-	switch {
-	case name == "":
+// CheckSnapshotName returns why name cannot be a snapshot's. The empty one stands for the last commit.
+func CheckSnapshotName(name string) error {
+	if name == "" {
 		return errors.New("name is empty")
+	}
+	return checkText(name)
+}
+
+func checkText(name string) error {
+	switch {
 	case len(name) > MaxNameLength:
 		return fmt.Errorf("name has %d bytes; the limit is %d", len(name), MaxNameLength)
 	case !utf8.ValidString(name):

@@ -142,6 +142,9 @@ func (d *decoder) tensor(t *Tensor) {
 	for range rank {
 		t.Shape = append(t.Shape, int64(le.Uint64(d.bytes(8))))
 	}
+	if t.Name == "" {
+		d.fail(errors.New("name is empty, which format 1 does not allow"))
+	}
 	var err error
 	t.Size, err = tensor.Size(t.DType, t.Shape)
 	if err = errors.Join(err, tensor.CheckName(t.Name)); err != nil {
