@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
 
@@ -28,7 +29,8 @@ func describe(ctx context.Context, store *swap.Store, split map[string]int64, ra
 			return nil, err
 		}
 		w, err := wholeOf(info, split, parameterOf(name, pieces), rank, ranks)
-		if err != nil {
+		// The whole shape is checked, so that all ranks agree whatever their share.
+		if err = cmp.Or(err, safetensors.CheckShape(w.Shape)); err != nil {
 			return nil, errorf(fs.ErrInvalid, "tensor %.200q: %w", name, err)
 		}
 		pieces = append(pieces, &piece{whole: w})

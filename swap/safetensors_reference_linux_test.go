@@ -48,16 +48,22 @@ safetensors.serialize_file(copies, target, metadata)
 json.dump(dict(Tensors=tensors, Metadata=metadata), sys.stdout)
 `
 
-// TestReferenceLibrary needs NVMEAIO_TEST_PYTHON to name a Python that has
+// referencePython needs NVMEAIO_TEST_PYTHON to name a Python that has
 // safetensors 0.7 and numpy.
-func TestReferenceLibrary(tt *testing.T) {
-	t := modelRig{tt}
+func (t modelRig) referencePython() string {
 	python := os.Getenv("NVMEAIO_TEST_PYTHON")
 	if python == "" {
 		testenv.Skip(t, "NVMEAIO_TEST_PYTHON does not name a Python with the safetensors library")
 	}
+	return python
+}
+
+func TestReferenceLibrary(tt *testing.T) {
+	t := modelRig{tt}
+	python := t.referencePython()
 	// That version is older than the two FNUZ types.
 	zoo := slices.DeleteFunc(t.zoo(), func(x swap.Tensor) bool { return strings.HasSuffix(string(x.DType), "FNUZ") })
+	zoo = append(zoo, t.tensor("", swap.F32, 2, 3))
 	metadata := map[string]string{"format": "pt", "note\n": "\"é😀\x00"}
 	ctx, s := t.Context(), t.store(t.path("store"), swap.Options{})
 	t.check(s.Import(ctx, t.write(t.path("in"), zoo, metadata), swap.ImportOptions{}))
@@ -92,5 +98,36 @@ func TestReferenceLibrary(tt *testing.T) {
 		t.check(back.Import(ctx, theirs, swap.ImportOptions{}))
 		t.wantStore(back, written, metadata)
 		t.same(t.loadAll(t.open(theirs, nil)), written)
+	}
+}
+
+// verdictScript prints whether the reference library opens each file.
+const verdictScript = `
+import json, sys
+import safetensors
+
+def opens(path):
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            return True
+    except safetensors.SafetensorError as e:
+        assert "overflow" in str(e), e
+        return False
+
+json.dump([opens(path) for path in sys.argv[1:]], sys.stdout)
+`
+
+func TestReferenceLibraryRefusesTheSameShapes(tt *testing.T) {
+	t := modelRig{tt}
+	cmd := exec.CommandContext(t.Context(), t.referencePython(), "-I", "-c", verdictScript)
+	var want []bool
+	for _, c := range emptyShapes {
+		cmd.Args = append(cmd.Args, t.write(t.path("m"), []swap.Tensor{t.tensor("x", swap.F64, c.shape...)}, nil))
+		want = append(want, c.writable)
+	}
+	out, err := cmd.CombinedOutput()
+	var got []bool
+	if err != nil || json.Unmarshal(out, &got) != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v and %s; want %v", err, out, want)
 	}
 }

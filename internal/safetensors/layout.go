@@ -37,6 +37,9 @@ func Plan(tensors []Entry, metadata map[string]string, shardSize int64) ([]Layou
 		if err := count.add(t); err != nil {
 			return nil, fmt.Errorf("%w; pick fewer tensors", err)
 		}
+		if err := CheckShape(t.Shape); err != nil {
+			return nil, tensor.Failed(t.Name, err)
+		}
 		order[i] = i
 	}
 	slices.SortFunc(order, func(a, b int) int { return strings.Compare(tensors[a].Name, tensors[b].Name) })
