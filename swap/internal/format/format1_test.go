@@ -141,7 +141,7 @@ func FuzzIndex(f *testing.F) {
 				index.Metadata[r.Name] = r.Value
 				continue
 			}
-			if n, err := tensor.Size(r.DType, r.Shape); err != nil || n != r.Size || tensor.CheckName(r.Name) != nil {
+			if n, err := tensor.Size(r.DType, r.Shape); err != nil || n != r.Size || r.Name == "" || tensor.CheckName(r.Name) != nil {
 				t.Fatalf("accepted %+v", r)
 			}
 			chunks := make([]formattest.Chunk, format.ChunkCount(r.Size))
