@@ -32,14 +32,14 @@ It touches no existing file and leaves nothing behind.`,
   aiobench io --folder /mnt/nvme --io_size 400M --read --validate
   aiobench io --folder_to_device_mapping /mnt/a:0 /mnt/b:1 --io_size 1G --gpu`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if opts.Size == 0 {
+			switch {
+			case opts.Size == 0:
 				return errors.New("--io_size is required")
-			}
-			if strings.HasPrefix(engine, "torch_") {
+			case strings.HasPrefix(engine, "torch_"):
 				return fmt.Errorf("--engine %s is not supported: it needs torch", engine)
-			} else if engine != "aio_handle" && engine != "aio_basic" {
+			case engine != "aio_handle" && engine != "aio_basic":
 				return fmt.Errorf("--engine is %q; want aio_handle or aio_basic", engine)
-			} else if useHandle && engine != "aio_handle" {
+			case useHandle && engine != "aio_handle":
 				return fmt.Errorf("--handle means --engine aio_handle, but --engine is %s", engine)
 			}
 			opts.HandlePerLoop, opts.Setting.OverlapEvents = engine == "aio_basic", !sequential
