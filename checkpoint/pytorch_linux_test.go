@@ -93,6 +93,7 @@ func torchModel() (model torchTensors, split map[string]int64) {
 	add("one", true, swap.F16, 1, 2, 2)
 	add("tiny", true, swap.F8_E4M3, 9, 3)
 	add("none", true, swap.F32, 0, 3)
+	add("", true, swap.F32, 6, 2)
 	add("hollow", true, swap.F32, 5, 0)
 	return model, split
 }
