@@ -60,6 +60,9 @@ func plan(tensors []Entry, metadata map[string]string, spread func(groups iter.S
 		if err := count.add(t); err != nil {
 			return nil, fmt.Errorf("%w; pick fewer tensors", err)
 		}
+		if err := CheckShape(t.Shape); err != nil {
+			return nil, tensor.Failed(t.Name, err)
+		}
 		order[i] = i
 	}
 	slices.SortFunc(order, func(a, b int) int { return strings.Compare(tensors[a].Name, tensors[b].Name) })
