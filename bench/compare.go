@@ -33,7 +33,8 @@ type CompareOptions struct {
 	Rows []string
 	// Progress is as in [Options].
 	Progress func(step string, done float64)
-	// Python is a program with PyTorch, the peer of the row optim-arithmetic. "" skips that peer.
+	// Python is a program with PyTorch and safetensors, the peers of the rows optim-arithmetic,
+	// load-cached and load-all. "" skips those peers.
 	Python string
 }
 

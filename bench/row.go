@@ -15,6 +15,7 @@ var groups = []group{
 	{"store", storeRows},
 	{"catalog", catalogRows},
 	{"files", fileRows},
+	{"models", modelRows},
 	{"pipeline", pipelineRows},
 	{"optim", optimRows},
 	{"checkpoint", checkpointRows},

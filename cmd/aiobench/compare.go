@@ -51,7 +51,7 @@ Groups and their rows:` + describeRows(),
 	cli.SizeVar(flags, &opts.Size, "io_size", "length of the file, a multiple of 1M (default 1G)")
 	cli.CountVar(flags, &opts.Rounds, "rounds", "samples of each side (default 7)")
 	flags.StringSliceVar(&opts.Rows, "rows", nil, "`names` of the rows or groups to run, with commas between (default: all)")
-	flags.StringVar(&opts.Python, "python", "", "a Python `program` with PyTorch, the peer of optim-arithmetic (default: skip that peer)")
+	flags.StringVar(&opts.Python, "python", "", "a Python `program` with PyTorch and safetensors, the peers of some rows (default: skip those peers)")
 	flags.BoolVar(&asJSON, "json", false, "print the comparison as JSON")
 	flags.StringVar(&profile, "cpuprofile", "", "write a CPU profile to this `file`, which must not exist yet")
 	complete(cmd, "rows", completeRows)
