@@ -12,6 +12,7 @@ import (
 // It is safe for concurrent use, but for close.
 type cachedFile struct {
 	file  *aio.File
+	size  int64 // when it was opened
 	cache *sysio.Cache
 }
 
@@ -20,7 +21,7 @@ func openCached(engine *aio.Engine, file *aio.File) cachedFile {
 	c := cachedFile{file: file}
 	if size, err := file.Size(); err == nil && !engine.Config().RequireDirect {
 		_ = file.Control(func(fd uintptr) error { // fails only for a closed file
-			c.cache = sysio.OpenCache(int(fd), size)
+			c.size, c.cache = size, sysio.OpenCache(int(fd), size)
 			return nil
 		})
 	}
@@ -42,3 +43,37 @@ func (c cachedFile) view(off, n int64, use func([]byte)) bool {
 }
 
 func (c cachedFile) close() { c.cache.Close() }
+
+// cachedBlock is the least that a cachedReader takes from the cache at a time.
+const cachedBlock = 1 << 20
+
+// A cachedReader is a cachedFile for one caller who reads forwards, in pieces of any size.
+type cachedReader struct {
+	cachedFile
+	block  []byte // the bytes from start on
+	start  int64
+	skipTo int64 // after a miss, so that small reads do not each ask the kernel
+}
+
+// readAt fills p with the bytes at off, or reports false.
+func (r *cachedReader) readAt(p []byte, off int64) (ok bool) {
+	end := off + int64(len(p))
+	switch {
+	case off >= r.start && end <= r.start+int64(len(r.block)):
+		copy(p, r.block[off-r.start:])
+		return true
+	case off < r.skipTo || end > r.size:
+		return false
+	case len(p) >= cachedBlock:
+		ok = r.view(off, end-off, func(file []byte) { copy(p, file) })
+	default:
+		r.start = off
+		if ok = r.view(off, min(cachedBlock, r.size-off), func(file []byte) { r.block = append(r.block[:0], file...) }); ok {
+			copy(p, r.block)
+		}
+	}
+	if !ok {
+		r.block, r.skipTo = r.block[:0], end+cachedBlock
+	}
+	return ok
+}

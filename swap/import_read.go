@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 )
 
-// A shardReader reads a model's files one after another.
+// A shardReader reads a model's files one after another, from the page cache
+// where that has them, as after a download.
 type shardReader struct {
 	ctx    context.Context
 	engine *aio.Engine
@@ -17,6 +19,7 @@ type shardReader struct {
 	count  counter
 	shard  *safetensors.Shard
 	stream *aio.StreamReader
+	cached cachedReader
 }
 
 func (r *shardReader) add(number int, e safetensors.Entry) func(p []byte, off int64) error {
@@ -26,28 +29,48 @@ func (r *shardReader) add(number int, e safetensors.Entry) func(p []byte, off in
 	return func(p []byte, off int64) error { return r.read(shard, p, start+off) }
 }
 
-func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) (err error) {
+func (r *shardReader) read(shard *safetensors.Shard, p []byte, off int64) error {
 	if shard != r.shard {
-		if err := r.finish(); err != nil {
+		if err := r.open(shard); err != nil {
 			return err
 		}
-		if r.stream, err = r.engine.OpenStream(r.ctx, shard.Path); err != nil {
+	}
+	if !r.cached.readAt(p, off) {
+		if err := r.readStream(p, off); err != nil {
 			return err
 		}
-		r.shard = shard
-	}
-	if _, err := r.stream.Seek(off, io.SeekStart); err != nil {
-		return err
-	}
-	if _, err := io.ReadFull(r.stream, p); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errTruncated(shard.Path)
-	} else if err != nil {
-		return err
 	}
 	if r.count.add(int64(len(p))); r.count.done == r.count.total {
 		return r.finish()
 	}
 	return nil
+}
+
+// open finishes the current file, and goes on to that of shard.
+func (r *shardReader) open(shard *safetensors.Shard) (err error) {
+	if err := r.finish(); err != nil {
+		return err
+	}
+	if r.stream, err = r.engine.OpenStream(r.ctx, shard.Path); err != nil {
+		return err
+	}
+	file, err := r.engine.OpenFile(shard.Path, os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	r.shard, r.cached.cachedFile = shard, openCached(r.engine, file)
+	return nil
+}
+
+func (r *shardReader) readStream(p []byte, off int64) error {
+	if _, err := r.stream.Seek(off, io.SeekStart); err != nil {
+		return err
+	}
+	_, err := io.ReadFull(r.stream, p)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errTruncated(r.shard.Path)
+	}
+	return err
 }
 
 // finish makes sure that the bytes came from the file that the header did.
@@ -63,5 +86,8 @@ func (r *shardReader) close() {
 	if r.stream != nil {
 		_ = r.stream.Close() // it only read
 	}
-	r.shard, r.stream = nil, nil
+	if r.cached.close(); r.cached.file != nil {
+		_ = r.cached.file.Close()
+	}
+	r.shard, r.stream, r.cached = nil, nil, cachedReader{block: r.cached.block[:0]}
 }

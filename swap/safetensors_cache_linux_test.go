@@ -116,6 +116,21 @@ func TestLoadDoesNotFillTheCache(tt *testing.T) {
 	}
 }
 
+func TestImportUsesTheCacheAndDoesNotFillIt(tt *testing.T) {
+	t := modelRig{tt}
+	path, tensors := t.windowModel()
+	for _, cached := range []int64{25 << 20, 12 << 20} {
+		t.evict(path, cached)
+		engine := t.engine("")
+		s, before := t.store(t.path("s"), swap.Options{Engine: engine}), t.settledCache(path)
+		t.check(s.Import(t.Context(), path, swap.ImportOptions{}))
+		if n := engine.Stats().BytesRead; n > 30<<20-cached || t.settledCache(path) > before {
+			t.Errorf("%d bytes came from the disk, and the cache went from %d to %d", n, before, t.settledCache(path))
+		}
+		t.wantStore(s, tensors, nil)
+	}
+}
+
 // settledCache returns how much of a file is cached, or on its way there.
 func (t modelRig) settledCache(path string) int {
 	f, err := os.Open(path)
