@@ -74,3 +74,26 @@ func BenchmarkSafetensors(b *testing.B) {
 	run("engine-read-unaligned-file", nothing, bare(aio.NewRead))
 	run("load-unaligned", nothing, load)
 }
+
+// BenchmarkLoadTinyTensors loads a million tensors of 64 bytes.
+func BenchmarkLoadTinyTensors(b *testing.B) {
+	const count, size = 1_000_000, 64
+	t := modelRig{b}
+	path, tensors, memory := t.path("model"), make([]swap.Tensor, count), testenv.Random(1, count*size)
+	for i := range tensors {
+		tensors[i] = swap.Tensor{Info: swap.Info{Name: fmt.Sprintf("%07d", i), DType: swap.U8, Shape: []int64{size}}, Data: memory[i*size:][:size]}
+	}
+	t.check(swap.SaveSafetensors(b.Context(), path, tensors, swap.SaveOptions{}))
+	m := t.open(path, nil)
+	b.Run("Load", func(b *testing.B) {
+		for b.Loop() {
+			modelRig{b}.check(m.Load(b.Context(), tensors))
+		}
+	})
+	b.Run("LoadAll", func(b *testing.B) {
+		for b.Loop() {
+			_, err := m.LoadAll(b.Context())
+			modelRig{b}.check(err)
+		}
+	})
+}

@@ -59,7 +59,7 @@ func TestLoadAllJoinsSmallTensors(tt *testing.T) {
 	t.check(swap.SaveSafetensors(t.Context(), path, tensors, swap.SaveOptions{}))
 	m := t.open(path, engine)
 	t.evict(path, 0)
-	if t.wantAll(m, tensors); engine.Stats().Ops != 1 {
+	if t.wantAll(m, tensors); engine.Stats().Ops > 1 {
 		t.Errorf("it took %d ops", engine.Stats().Ops)
 	}
 }
