@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/aio"
@@ -23,11 +24,6 @@ type modelRead struct {
 	off    int64 // in the file
 	data   []byte
 	device device.Memory // in the place of data
-}
-
-// inFileOrder sorts reads so that neighbours can merge into one request.
-func inFileOrder(a, b modelRead) int {
-	return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off))
 }
 
 // Load reads tensors, all at once. Each element names a tensor and gives its
@@ -112,7 +108,8 @@ func (m *Safetensors) load(ctx context.Context, do func() error) error {
 
 // read fills reads, and copies what is cached while the disk works on the rest.
 func (m *Safetensors) read(ctx context.Context, reads []modelRead, submit func(context.Context, []modelRead) func() error) error {
-	slices.SortFunc(reads, inFileOrder)
+	// In file order, small neighbours merge into one request.
+	slices.SortFunc(reads, func(a, b modelRead) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off)) })
 	cached, direct := m.splitCached(reads)
 	wait := submit(ctx, direct)
 	if left := m.copyCached(ctx, cached); len(left) > 0 {
@@ -125,46 +122,63 @@ func (m *Safetensors) read(ctx context.Context, reads []modelRead, submit func(c
 // submit hands reads to the engine. Its result waits for all of them, and
 // returns the failure of the first that has one.
 func (m *Safetensors) submit(ctx context.Context, reads []modelRead) (wait func() error) {
-	var ops []*aio.Op
-	var served [][]modelRead // by each op
-	for len(reads) > 0 {
-		r, n := joined(reads)
+	ops := make([]*aio.Op, 0, len(reads))
+	for r := range joined(reads) {
 		if r.device != nil {
 			ops = append(ops, aio.NewDeviceRead(m.files[r.shard], r.device, r.off))
 		} else {
 			ops = append(ops, aio.NewRead(m.files[r.shard], r.data, r.off))
 		}
-		served, reads = append(served, reads[:n]), reads[n:]
 	}
 	if err := m.engine.Submit(ctx, ops...); err != nil {
 		return func() error { return err }
 	}
-	return func() (first error) {
+	return func() error {
+		failed := -1
 		for i, op := range slices.Backward(ops) { // from the back, to wake only once
-			if n, err := op.Wait(); err != nil {
-				first = failedRead(served[i], n, err)
+			if _, err := op.Wait(); err != nil {
+				failed = i
 			}
 		}
-		return first
+		if failed < 0 {
+			return nil
+		}
+		return failedRead(reads, failed, ops[failed])
 	}
 }
 
-// joined returns one read for the first n reads, which are neighbours both in the
-// file and in one slice. An op for each would read the block between two of them twice.
-func joined(reads []modelRead) (r modelRead, n int) {
-	for r, n = reads[0], 1; n < len(reads) && r.device == nil; n++ {
-		next, spare := reads[n], r.data[len(r.data):cap(r.data)]
-		if next.device != nil || next.shard != r.shard || next.off != r.off+int64(len(r.data)) ||
-			len(next.data) > len(spare) || pinned.Addr(next.data) != pinned.Addr(spare) {
+// joined yields one read for each run of reads that are neighbours both in the file and
+// in one slice, with that run. An op for each would read the block between two twice.
+func joined(reads []modelRead) iter.Seq2[modelRead, []modelRead] {
+	return func(yield func(modelRead, []modelRead) bool) {
+		for rest := reads; len(rest) > 0; {
+			r, n := rest[0], 1
+			for ; n < len(rest) && r.leadsTo(&rest[n]); n++ {
+				r.data = r.data[:len(r.data)+len(rest[n].data)]
+			}
+			if !yield(r, rest[:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}
+
+func (r *modelRead) leadsTo(next *modelRead) bool {
+	spare := r.data[len(r.data):cap(r.data)]
+	return r.device == nil && next.device == nil && next.shard == r.shard && next.off == r.off+int64(len(r.data)) &&
+		len(next.data) <= len(spare) && pinned.Addr(next.data) == pinned.Addr(spare)
+}
+
+// failedRead names the tensor at which op failed, which was for run i of the joined reads.
+func failedRead(reads []modelRead, i int, op *aio.Op) error {
+	for _, run := range joined(reads) {
+		if i--; i < 0 {
+			reads = run
 			break
 		}
-		r.data = r.data[:len(r.data)+len(next.data)]
 	}
-	return r, n
-}
-
-// failedRead describes the failure of the op for reads, after it had moved n bytes.
-func failedRead(reads []modelRead, n int, err error) error {
+	n, err := op.Wait()
 	for len(reads) > 1 && n >= len(reads[0].data) {
 		reads, n = reads[1:], n-len(reads[0].data)
 	}

@@ -3,6 +3,7 @@ package swap
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
@@ -47,6 +48,7 @@ func (m *Safetensors) LoadAll(ctx context.Context) ([]Tensor, error) {
 // spots says what memory each tensor needs.
 func (m *Safetensors) spots() (spots []spot) {
 	for i, shard := range m.model.Shards {
+		spots = slices.Grow(spots, len(shard.Entries))
 		for _, e := range shard.Entries {
 			spots = append(spots, spot{size: e.Size, align: int64(max(DType(e.DType).Bits()/8, 1)), off: m.startOf(e, i)})
 		}
@@ -78,10 +80,10 @@ func (m *Safetensors) submitFresh(ctx context.Context, reads []modelRead) (wait 
 	}
 	waits := make([]func() error, len(batches))
 	inParallel(len(batches), func(i int) {
-		for rest := batches[i]; len(rest) > 0 && ctx.Err() == nil; {
-			r, n := joined(rest)
-			sysio.FaultIn(r.data)
-			rest = rest[n:]
+		for r := range joined(batches[i]) {
+			if ctx.Err() == nil {
+				sysio.FaultIn(r.data)
+			}
 		}
 		waits[i] = m.submit(ctx, batches[i])
 	})
