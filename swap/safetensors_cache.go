@@ -82,7 +82,7 @@ func (m *Safetensors) splitCached(reads []modelRead) (cached []window, direct []
 // copyCached fills the reads of windows from the page cache, on several cores. It
 // returns those that are left for the engine, as when ctx has ended.
 func (m *Safetensors) copyCached(ctx context.Context, windows []window) (left []modelRead) {
-	inParallel(len(windows), func(i int) {
+	inParallel(len(windows), runtime.GOMAXPROCS(0), func(i int) {
 		w := &windows[i]
 		if ctx.Err() == nil && m.cached(w.reads[0].shard).view(w.start, w.end-w.start, w.copyFrom) {
 			w.reads = nil
@@ -100,14 +100,14 @@ func (w *window) copyFrom(file []byte) {
 	}
 }
 
-// inParallel calls do for 0 to n-1, and starts the calls in that order.
-func inParallel(n int, do func(i int)) {
+// inParallel calls do for 0 to n-1 on so many cores, and starts the calls in that order.
+func inParallel(n, cores int, do func(i int)) {
 	if n == 1 {
 		do(0)
 		return
 	}
 	var group errgroup.Group
-	group.SetLimit(min(runtime.GOMAXPROCS(0), maxLoaders))
+	group.SetLimit(min(max(cores, 1), maxLoaders))
 	for i := range n {
 		group.Go(func() error { do(i); return nil })
 	}

@@ -3,6 +3,7 @@ package swap
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
@@ -67,7 +68,7 @@ func (m *Safetensors) startOf(e safetensors.Entry, shard int) int64 {
 // freshBatch is how much new memory is faulted in before the disk gets it.
 const freshBatch = 2 * cacheWindow
 
-// submitFresh is submit for memory that has no pages yet. Several cores fault them
+// submitFresh is submit for memory that has no pages yet. Half the cores fault them
 // in ahead of the disk. Otherwise the engine's one thread would, between its requests.
 func (m *Safetensors) submitFresh(ctx context.Context, reads []modelRead) (wait func() error) {
 	var batches [][]modelRead
@@ -79,7 +80,7 @@ func (m *Safetensors) submitFresh(ctx context.Context, reads []modelRead) (wait 
 		batches, reads = append(batches, reads[:n]), reads[n:]
 	}
 	waits := make([]func() error, len(batches))
-	inParallel(len(batches), func(i int) {
+	inParallel(len(batches), runtime.GOMAXPROCS(0)/2, func(i int) {
 		for r := range joined(batches[i]) {
 			if ctx.Err() == nil {
 				sysio.FaultIn(r.data)
