@@ -10,7 +10,7 @@ import (
 )
 
 // optimizerCounters matches the tensors in which package optim counts steps.
-var optimizerCounters = regexp.MustCompile(`^optim\.\d+\.counters$`)
+var optimizerCounters = regexp.MustCompile(`^optim\.\d+/counters$`)
 
 // explainMismatch says how two ranks with different fingerprints differ.
 func (a *attempt) explainMismatch(ctx context.Context, x, y *record) error {

@@ -417,7 +417,7 @@ func TestTrainingResumesImportedMoments(t *testing.T) {
 	straight := rig.begin(2, cfg)
 	straight.play(0, 1)
 	for _, store := range straight.stores {
-		trainMust(t, errors.Join(store.Delete("optim.0.record"), store.Delete("optim.0.counters")))
+		trainMust(t, errors.Join(store.Delete("optim.0/record"), store.Delete("optim.0/counters")))
 	}
 	cfg.ImportedSteps = 100
 	straight.configure(cfg)
@@ -587,7 +587,7 @@ func TestOptimizersWithDifferentStepsCannotSave(t *testing.T) {
 				_, err = o.Step(t.Context(), gradients(rank), nil)
 				trainMust(t, err)
 			}
-			if err := j.trySave(1); !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), `"optim.0.counters": the optimizers`) {
+			if err := j.trySave(1); !errors.Is(err, checkpoint.ErrMismatch) || !strings.Contains(err.Error(), `"optim.0/counters": the optimizers`) {
 				t.Errorf("got %v; want ErrMismatch that names the counters", err)
 			}
 		})

@@ -26,16 +26,16 @@ func TestLayoutOfTheState(t *testing.T) {
 	}
 	want := []string{
 		"flat F32 [3 200]", "flat/exp_avg U8 [3 200]", "flat/exp_avg_sq U8 [3 200]", "flat/grad_sum F32 [3 200]", "flat/scales U32 [1 3 2]",
-		"optim.0.counters I64 [6]", "optim.0.record U8 [58]",
+		"optim.0/counters I64 [6]", "optim.0/record U8 [58]",
 		"rows BF16 [3 512]", "rows/exp_avg U8 [3 512]", "rows/exp_avg_sq U8 [3 512]", "rows/master F32 [3 512]", "rows/scales U32 [3 2 2]",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the tensors are\n%q\nwant\n%q", got, want)
 	}
-	if got := string(m.get("optim.0.record").Data); got != `{"version":1,"algorithm":"AdamW","params":["flat","rows"]}` {
+	if got := string(m.get("optim.0/record").Data); got != `{"version":1,"algorithm":"AdamW","params":["flat","rows"]}` {
 		t.Errorf("the record is %s", got)
 	}
-	if got := pinmem.View[int64](m.get("optim.0.counters").Data); !slices.Equal(got, []int64{2, int64(math.Float64bits(65536)), 2, 0, 1, 2}) {
+	if got := pinmem.View[int64](m.get("optim.0/counters").Data); !slices.Equal(got, []int64{2, int64(math.Float64bits(65536)), 2, 0, 1, 2}) {
 		t.Errorf("the counters are %v", got)
 	}
 }

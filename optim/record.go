@@ -16,7 +16,7 @@ import (
 const stateVersion = 1
 
 // A record says whose state the tensors of some parameters are. A store has one
-// for each optimizer, in the tensors optim.N.record and optim.N.counters.
+// for each optimizer, in the tensors optim.N/record and optim.N/counters.
 type record struct {
 	Version   int      `json:"version"`
 	Algorithm string   `json:"algorithm"`
@@ -27,7 +27,7 @@ type record struct {
 	counters counters
 }
 
-var recordName = regexp.MustCompile(`^(optim\.\d+)\.record$`)
+var recordName = regexp.MustCompile(`^(optim\.\d+)/record$`)
 
 // maxRecordSize has room for millions of parameters.
 const maxRecordSize = 256 << 20
@@ -46,11 +46,11 @@ const (
 )
 
 func (r *record) info() swap.Info {
-	return swap.Info{Name: r.prefix + ".record", DType: swap.U8, Shape: []int64{int64(len(r.text))}}
+	return swap.Info{Name: r.prefix + "/record", DType: swap.U8, Shape: []int64{int64(len(r.text))}}
 }
 
 func (r *record) countersInfo() swap.Info {
-	return swap.Info{Name: r.prefix + ".counters", DType: swap.I64, Shape: []int64{int64(firstParamCounter + len(r.Params))}}
+	return swap.Info{Name: r.prefix + "/counters", DType: swap.I64, Shape: []int64{int64(firstParamCounter + len(r.Params))}}
 }
 
 // findRecords returns the stored records that list any of the parameters, and a
@@ -71,7 +71,7 @@ func (o *Optimizer) findRecords(ctx context.Context) (found []*record, free stri
 			continue
 		}
 		if r.Algorithm != o.config.Algorithm.String() {
-			return nil, "", fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the tensors %s.* and the moments of all parameters that they list",
+			return nil, "", fmt.Errorf("%w: it was made with the algorithm %.40q, not %v; to start afresh, delete the tensors %s/* and the moments of all parameters that they list",
 				ErrState, r.Algorithm, o.config.Algorithm, r.prefix)
 		}
 		if err := o.readCounters(ctx, r); err != nil {

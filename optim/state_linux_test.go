@@ -146,12 +146,12 @@ func TestNewRefusesStateThatDoesNotFit(t *testing.T) {
 	}
 	record := func(text string) func() error {
 		return func() error {
-			return m.store.Put(ctx, swap.Tensor{Info: info("optim.0.record", swap.U8, int64(len(text))), Data: []byte(text)})
+			return m.store.Put(ctx, swap.Tensor{Info: info("optim.0/record", swap.U8, int64(len(text))), Data: []byte(text)})
 		}
 	}
 	counters := func(c ...int64) func() error {
 		return func() error {
-			return m.store.Put(ctx, swap.Tensor{Info: info("optim.0.counters", swap.I64, int64(len(c))), Data: pinmem.Bytes(c)})
+			return m.store.Put(ctx, swap.Tensor{Info: info("optim.0/counters", swap.I64, int64(len(c))), Data: pinmem.Bytes(c)})
 		}
 	}
 	for _, damage := range []struct {
@@ -167,14 +167,14 @@ func TestNewRefusesStateThatDoesNotFit(t *testing.T) {
 		{`"a/master" is BF16`, zeros(info("a/master", swap.BF16, 3, 512))},
 		{`"b/grad_sum" is F32 [7]`, zeros(info("b/grad_sum", swap.F32, 7))},
 		{"scratch", zeros(swap.Info{Name: "a/master", DType: swap.F32, Shape: []int64{3, 512}, Scratch: true})},
-		{"ImportedSteps", deletes("optim.0.record", "optim.0.counters")},
-		{"without optim.0.record", deletes("optim.0.record")},
-		{"optim.0.counters is missing", deletes("optim.0.counters")},
-		{"no record", zeros(info("optim.0.record", swap.F32, 4))},
+		{"ImportedSteps", deletes("optim.0/record", "optim.0/counters")},
+		{"without optim.0/record", deletes("optim.0/record")},
+		{"optim.0/counters is missing", deletes("optim.0/counters")},
+		{"no record", zeros(info("optim.0/record", swap.F32, 4))},
 		{"version 2", record(`{"params": 5, "version": 2}`)},
 		{"no valid version", record(`{}`)},
 		{"invalid character", record(`not JSON`)},
-		{`"optim.0.counters" is I64 [5]`, counters(1, 0, 0, 0, 1)},
+		{`"optim.0/counters" is I64 [5]`, counters(1, 0, 0, 0, 1)},
 		{"negative", counters(1, 0, 0, 0, 1, -1)},
 		{"loss scale", counters(1, 5, 0, 0, 1, 1)},
 	} {
@@ -197,7 +197,7 @@ func TestImportedMoments(t *testing.T) {
 	straight, m := newModel(t, mixedParams...), newModel(t, mixedParams...)
 	straight.train(straight.optimizer(c), 1, 5)
 	m.train(m.optimizer(c), 1, 3)
-	must(t, errors.Join(m.store.Delete("optim.0.record"), m.store.Delete("optim.0.counters")))
+	must(t, errors.Join(m.store.Delete("optim.0/record"), m.store.Delete("optim.0/counters")))
 	c.ImportedSteps = 3
 	m.train(m.optimizer(c), 4, 4)
 	m.train(m.optimizer(c), 5, 5) // the setting does nothing once there is a record
@@ -246,17 +246,17 @@ func TestParametersComeAndGo(t *testing.T) {
 	m.params = mixedParams[:1]
 	must(t, errors.Join(m.store.Delete("a/exp_avg"), m.store.Delete("a/exp_avg_sq")))
 	m.train(m.optimizer(c), 4, 4)
-	if got := pinmem.View[int64](m.get("optim.1.counters").Data); !slices.Equal(got, []int64{4, 0, 0, 0, 1}) {
+	if got := pinmem.View[int64](m.get("optim.1/counters").Data); !slices.Equal(got, []int64{4, 0, 0, 0, 1}) {
 		t.Errorf("the counters are %v", got)
 	}
 
 	// A parameter that comes back has kept its own count, and the steps go on.
 	m.params = mixedParams
 	m.train(m.optimizer(c), 5, 5)
-	if got := pinmem.View[int64](m.get("optim.0.counters").Data); !slices.Equal(got, []int64{5, 0, 0, 0, 2, 4}) {
+	if got := pinmem.View[int64](m.get("optim.0/counters").Data); !slices.Equal(got, []int64{5, 0, 0, 0, 2, 4}) {
 		t.Errorf("after the return, the counters are %v", got)
 	}
-	if _, err := m.store.Stat("optim.1.record"); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := m.store.Stat("optim.1/record"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a record without parameters stays: %v", err)
 	}
 }
@@ -283,7 +283,7 @@ func TestOptimizersFromOneRecordCountApart(t *testing.T) {
 func TestNewLeavesTensorsThatItDidNotMake(t *testing.T) {
 	for _, foreign := range []swap.Info{
 		info("b/scales", swap.F32, 777), info("b/scales", swap.U32, 1, 4, 2), info("a/master", swap.F32, 3, 512),
-		info("b/grad_sum", swap.F32, 777), info("a/master.new", swap.F32, 4), info("optim.0.counters", swap.F32, 4),
+		info("b/grad_sum", swap.F32, 777), info("a/master.new", swap.F32, 4), info("optim.0/counters", swap.F32, 4),
 	} {
 		m := newModel(t, mixedParams...)
 		must(t, m.store.PutZeros(t.Context(), foreign))
@@ -353,8 +353,8 @@ func TestNewCompletesWhatAFailedNewBegan(t *testing.T) {
 		if m.get("a/exp_avg").DType == swap.F32 {
 			partial++
 		}
-		_, joined := m.store.Stat("optim.1.record")
-		if bytes.Contains(m.get("optim.0.record").Data, []byte(`"b"`)) && joined == nil {
+		_, joined := m.store.Stat("optim.1/record")
+		if bytes.Contains(m.get("optim.0/record").Data, []byte(`"b"`)) && joined == nil {
 			t.Errorf("after %d calls, b is in two records", calls)
 		}
 		if _, err := optim.New(t.Context(), m.store, m.names(), c); !errors.Is(err, swap.ErrIncompleteSweep) {

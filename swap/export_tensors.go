@@ -2,7 +2,6 @@ package swap
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -83,14 +82,14 @@ func (x *export) describe(prefix string) error {
 	if prefix == "" {
 		return nil
 	} else if len(x.unstripped) == len(x.entries) {
-		return fmt.Errorf("no tensor to export has the prefix %q: %w", prefix, fs.ErrNotExist)
+		return tensor.Refusef(fs.ErrNotExist, "no tensor to export has the prefix %q", prefix)
 	}
 	names := make([]string, len(x.entries))
 	for i, e := range x.entries {
 		names[i] = e.Name
 	}
 	if name, found := tensor.Repeated(names); found {
-		return tensor.Failed(prefix+name, fmt.Errorf("without the prefix it has the name of tensor %.200q; exclude one of them: %w", name, fs.ErrExist))
+		return tensor.Failed(prefix+name, tensor.Refusef(fs.ErrExist, "without the prefix it has the name of tensor %.200q; exclude one of them", name))
 	}
 	return nil
 }

@@ -45,7 +45,7 @@ func isModel(path string) bool {
 // swapped explains that the two arguments are in the wrong order.
 func swapped(cmd *cobra.Command, args []string) error {
 	words := strings.Fields(cmd.Use)
-	return fmt.Errorf("%s is not a store, and %s and %s seem to be swapped; the order is: %s %s %s",
+	return fmt.Errorf("%s is not an nvmeaio store, and %s and %s seem to be swapped; the order is: %s %s %s",
 		printable(args[0]), words[1], words[2], cmd.CommandPath(), printable(args[1]), printable(args[0]))
 }
 

@@ -47,7 +47,7 @@ func (d *directory) refuse(format string, args ...any) error {
 
 // mayHoldPieces reports whether only the files' headers can tell what the folder is.
 func (d *directory) mayHoldPieces() bool {
-	named := func(c candidate) bool { return c.isIndex || c.shardCount == "" && slices.Contains(knownStems, c.stem) }
+	named := func(c candidate) bool { return c.isIndex || !c.isShard && slices.Contains(knownStems, c.stem) }
 	return len(d.models) > 0 && !d.isPipeline() && d.config.weights == "" && !slices.ContainsFunc(d.models, named)
 }
 
@@ -85,6 +85,8 @@ func (d *directory) choose(variant string) (candidate, error) {
 func (c candidate) rank() int {
 	switch {
 	case c.shardCount != "":
+		return 5
+	case c.isShard:
 		return 4
 	case !c.isIndex && c.prefersIndex():
 		return 3
@@ -123,7 +125,7 @@ func (d *directory) ofOneStem(variant string) ([]candidate, error) {
 	}
 	stem := d.loaderStem()
 	own := d.modelsWhere(func(c candidate) bool { return c.stem == stem })
-	if stem != adapterStem && len(own) > 0 {
+	if stem != "" && stem != adapterStem && len(own) > 0 {
 		return own, nil
 	}
 	if legacy := d.fileOf(stem); stem != adapterStem && legacy != "" {

@@ -34,7 +34,9 @@ type candidate struct {
 	parsed  *index
 	err     error // why parsed is nil
 
-	shardCount string // for shards without an index
+	// These are for shards without an index.
+	isShard    bool
+	shardCount string // "" if the shard is the only one, and so a whole model
 }
 
 func (c candidate) lists(file string) bool {
@@ -80,12 +82,16 @@ func readDirectory(dir, variant string) (*directory, error) {
 		if !strings.HasSuffix(file, extension) || listed[file] {
 			continue
 		}
-		if set, several := parseShardName(file); !several {
-			d.models = append(d.models, candidate{modelName: modelName{stem: strings.TrimSuffix(file, extension)}, file: file})
-		} else if !sets[set] {
-			sets[set] = true
-			d.models = append(d.models, candidate{modelName: modelName{stem: set.base}, file: file, shardCount: set.count})
+		c := candidate{modelName: modelName{stem: strings.TrimSuffix(file, extension)}, file: file}
+		switch set, several := parseShardName(file); {
+		case several && sets[set]:
+			continue
+		case several:
+			sets[set], c.stem, c.isShard, c.shardCount = true, set.base, true, set.count
+		case set.count == "1":
+			c.stem, c.isShard = set.base, true
 		}
+		d.models = append(d.models, c)
 	}
 	d.findVariants(variant)
 	slices.SortFunc(d.models, func(a, b candidate) int { return cmp.Compare(a.file, b.file) })

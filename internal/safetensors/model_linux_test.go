@@ -28,9 +28,24 @@ func shard(names ...string) string {
 
 func weights(members string) string { return `{"metadata":{"n":[1]},"weight_map":{` + members + `}}` }
 
+type files = map[string]string
+
+// fill writes files into dir. Contents that begin with "->" make a link.
+func fill(t *testing.T, dir string, files files) {
+	t.Helper()
+	for name, contents := range files {
+		name = filepath.Join(dir, name)
+		check(t, os.MkdirAll(filepath.Dir(name), 0o700))
+		if target, isLink := strings.CutPrefix(contents, "->"); isLink {
+			check(t, os.Symlink(target, name))
+		} else {
+			check(t, os.WriteFile(name, []byte(contents), 0o600))
+		}
+	}
+}
+
 func TestOpen(t *testing.T) {
 	const index = "model.safetensors.index.json"
-	type files = map[string]string
 	for _, c := range []struct {
 		files files
 		want  string // tensor@file ..., or part of the error
@@ -68,10 +83,7 @@ func TestOpen(t *testing.T) {
 		{files{index: "version https://git-lfs.github.com/spec/v1\n"}, "Git LFS"},
 	} {
 		dir := t.TempDir()
-		for name, contents := range c.files {
-			name = filepath.Join(dir, name)
-			check(t, errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(contents), 0o600)))
-		}
+		fill(t, dir, c.files)
 		m, err := Open(t.Context(), dir)
 		if !strings.Contains(c.want, "@") {
 			wantError(t, err, c.want)
@@ -169,37 +181,51 @@ func listing(t *testing.T, dir string) (names []string) {
 }
 
 func TestEveryStateOfAWriteIsOneWholeModel(t *testing.T) {
-	for _, oldSize := range []int64{-1, 0, 1, 2} {
-		for _, newSize := range []int64{0, 1, 3} {
-			t.Run(fmt.Sprint(oldSize, " to ", newSize), func(t *testing.T) {
-				clean, dir, old := t.TempDir(), t.TempDir(), ""
-				check(t, output(clean, newSize, 'n').Write())
-				if oldSize >= 0 {
-					check(t, output(dir, oldSize, 'o').Write())
-					old = "ooo"
-				}
-				o := output(dir, newSize, 'n')
-				o.afterStep = func() {
-					got := contents(t, dir)
-					if got != old && got != "nnn" {
-						t.Fatalf("got %q after %q in %v", got, old, listing(t, dir))
-					}
-					old = got
-
-					// Had the writer been killed here, the next one would clean up.
-					killed := t.TempDir()
-					check(t, os.CopyFS(killed, os.DirFS(dir)))
-					check(t, output(killed, newSize, 'x').Write())
-					if contents(t, killed) != "xxx" || !slices.Equal(listing(t, killed), listing(t, clean)) {
-						t.Fatalf("the next writer left %v", listing(t, killed))
-					}
-				}
-				check(t, o.Write())
-				if old != "nnn" || !slices.Equal(listing(t, dir), listing(t, clean)) {
-					t.Errorf("got %q in %v", old, listing(t, dir))
-				}
-			})
+	for _, c := range []struct {
+		file, variant string
+		oldSizes      []int64
+	}{{"", "", []int64{-1, 0, 1, 2}}, {"", "fp16", []int64{0, 2}}, {component, "", []int64{0, 2}}, {component, "fp16", []int64{2}}} {
+		for _, oldSize := range c.oldSizes {
+			for _, newSize := range []int64{0, 1, 3} {
+				t.Run(fmt.Sprint(c.file, c.variant, " ", oldSize, " to ", newSize), func(t *testing.T) {
+					checkEveryState(t, oldSize, newSize, func(dir string, shardSize int64, mark byte) *Output {
+						o := output(dir+"/"+c.file, shardSize, mark)
+						o.Variant = c.variant
+						return o
+					})
+				})
+			}
 		}
+	}
+}
+
+// checkEveryState replaces a model, or none for a negative oldSize, and looks at the folder after each step.
+func checkEveryState(t *testing.T, oldSize, newSize int64, output func(dir string, shardSize int64, mark byte) *Output) {
+	clean, dir, old := t.TempDir(), t.TempDir(), ""
+	check(t, output(clean, newSize, 'n').Write())
+	if oldSize >= 0 {
+		check(t, output(dir, oldSize, 'o').Write())
+		old = "ooo"
+	}
+	o := output(dir, newSize, 'n')
+	o.afterStep = func() {
+		got := contents(t, dir)
+		if got != old && got != "nnn" {
+			t.Fatalf("got %q after %q in %v", got, old, listing(t, dir))
+		}
+		old = got
+
+		// Had the writer been killed here, the next one would clean up.
+		killed := t.TempDir()
+		check(t, os.CopyFS(killed, os.DirFS(dir)))
+		check(t, output(killed, newSize, 'x').Write())
+		if contents(t, killed) != "xxx" || !slices.Equal(listing(t, killed), listing(t, clean)) {
+			t.Fatalf("the next writer left %v", listing(t, killed))
+		}
+	}
+	check(t, o.Write())
+	if contents(t, dir) != "nnn" || !slices.Equal(listing(t, dir), listing(t, clean)) {
+		t.Errorf("got %q in %v", contents(t, dir), listing(t, dir))
 	}
 }
 

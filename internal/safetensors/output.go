@@ -141,10 +141,11 @@ func (f *folder) writeAll() (err error) {
 	} else if d, err = readDirectory(f.dir, f.name.variant); err != nil {
 		return err
 	}
+	onlyOneFile := !f.isFolder && !f.sharded && !f.replacesIndex(d)
 	if err := f.checkTarget(d); err != nil {
 		return err
 	}
-	if !f.isFolder && !f.sharded && !f.replacesIndex(d) {
+	if onlyOneFile {
 		dir, _ := filepath.Split(f.Path)
 		if err := f.spare(dir + f.single); err != nil {
 			return err

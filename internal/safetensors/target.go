@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
 // This file keeps an export from leaving a folder in which a loader would find
 // other weights than the new ones, or a mixture.
 
 func (f *folder) refuse(format string, args ...any) error {
-	return fmt.Errorf(format+": %w", append(args, fs.ErrExist)...)
+	return tensor.Refusef(fs.ErrExist, format, args...)
 }
 
 // entry returns the file that a loader has to open.
@@ -31,10 +34,25 @@ func (f *folder) checkTarget(d *directory) error {
 	if err := f.checkNotShard(d); err != nil {
 		return err
 	}
-	// Loaders know two names for the index of a variant, and the export writes one.
+	return f.checkNotHidden(d)
+}
+
+// checkNotHidden fails if a file that stays has the model's name, and comes before the new one.
+func (f *folder) checkNotHidden(d *directory) error {
+	if f.single != f.name.single() {
+		return nil // no loader looks for that name
+	}
+	if f.keepSingle && !f.name.prefersIndex() && exists(d.path(f.single)) {
+		if !slices.ContainsFunc(d.models, func(c candidate) bool { return c.file == f.index && c.lists(f.single) }) {
+			return f.refuse("%q would still be loaded in the place of the index; export to the folder, or remove that file", d.path(f.single))
+		}
+		f.keepSingle = false // it is a shard of the model that is being replaced
+	}
+	// The index of a variant has several spellings, and an export replaces only one.
+	written := candidate{modelName: f.name, file: f.entry(), isIndex: f.sharded}
 	for _, c := range d.models {
-		if c.isIndex && c.modelName == f.name && c.file != f.index && c.file != f.name.index() && f.name.prefersIndex() && !f.sharded {
-			return f.refuse("%q would still be loaded in the place of %q; export to that index, or remove it", d.path(c.file), f.single)
+		if c.isIndex && c.modelName == f.name && c.file != f.index && c.rank() < written.rank() {
+			return f.refuse("%q would still be loaded in the place of %q; export to that index, or remove it", d.path(c.file), f.entry())
 		}
 	}
 	return nil
@@ -93,15 +111,16 @@ func (f *folder) checkNotShard(d *directory) error {
 
 // replacesIndex reports whether one file has to take the place of an index too,
 // since that would otherwise be loaded instead, or no longer be true. It then
-// makes that the model's index.
+// makes that the model's index. A journal shows that a killed export was doing the same.
 func (f *folder) replacesIndex(d *directory) bool {
 	for _, c := range d.models {
-		if c.isIndex && (c.file == f.name.index() || c.file == f.index) && (f.name.prefersIndex() || c.lists(f.single)) {
+		own := c.file == f.index || c.file == f.name.index() && f.single == f.name.single()
+		if own && (f.name.prefersIndex() && strings.HasSuffix(f.single, extension) || c.lists(f.single)) {
 			f.index = c.file
 			return !c.lists(f.single) || !c.parsed.agrees(f.single, f.Tensors)
 		}
 	}
-	return false
+	return f.name.prefersIndex() && exists(f.path(f.journal()))
 }
 
 // warnOfStale names the files in which the folder still has the old model.

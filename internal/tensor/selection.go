@@ -43,11 +43,11 @@ func (s Selection) Pick(all iter.Seq[string]) ([]string, error) {
 	}
 	for _, p := range slices.Concat(include, exclude) {
 		if !p.matched {
-			return nil, fmt.Errorf("the pattern %q matches no tensor; it has to match a whole name%s: %w", p.text, example, fs.ErrNotExist)
+			return nil, Refusef(fs.ErrNotExist, "the pattern %q matches no tensor; it has to match a whole name%s", p.text, example)
 		}
 	}
 	if len(picked) == 0 {
-		return nil, fmt.Errorf("the patterns to exclude leave no tensor: %w", fs.ErrInvalid)
+		return nil, Refusef(fs.ErrInvalid, "the patterns to exclude leave no tensor")
 	}
 	return Distinct(picked), nil
 }
@@ -72,7 +72,7 @@ func parsePatterns(texts []string) (patterns, error) {
 	for i, text := range texts {
 		list[i] = pattern{text: text, glob: hideSlashes.Replace(shellNegation.Replace(text))}
 		if _, err := path.Match(list[i].glob, ""); err != nil {
-			return nil, fmt.Errorf(`the pattern %q is malformed; put \ before a [ or \ that is part of a name: %w`, text, fs.ErrInvalid)
+			return nil, Refusef(fs.ErrInvalid, `the pattern %q is malformed; put \ before a [ or \ that is part of a name`, text)
 		}
 	}
 	return list, nil
