@@ -13,10 +13,11 @@ const (
 	WarnHidden WarningKind = safetensors.Hidden
 	// WarnUnlisted names tensors that are in a shard and not in the index. They are read.
 	WarnUnlisted WarningKind = safetensors.Unlisted
-	// WarnPartial names a file that is only a part of a model: one shard of several, or an adapter.
+	// WarnPartial names a file that may be only a part of a model, such as one shard of several.
 	WarnPartial WarningKind = safetensors.Partial
-	// WarnReplaced names tensors of the store that an import replaces.
-	WarnReplaced WarningKind = "replaced"
+	// WarnReplaced names the tensors that an import replaces, or the files that an
+	// export replaces beside the weights that it was told to.
+	WarnReplaced WarningKind = safetensors.Replaced
 	// WarnStale names files that keep their old weights beside an export.
 	WarnStale WarningKind = safetensors.Stale
 	// WarnMismatch names tensors that do not fit ExportOptions.Like or StripPrefix.

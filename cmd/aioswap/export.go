@@ -42,6 +42,9 @@ With --shard-size, --variant or --like, an OUT that does not end in .safetensors
 			if err := checkOrder(cmd, args); err != nil {
 				return err
 			}
+			if isModel(args[0]) {
+				return fmt.Errorf("%s is not an nvmeaio store; import it into one first", printable(args[0]))
+			}
 			if args[1] == standardOutput && term.IsTerminal(int(os.Stdout.Fd())) {
 				return errors.New("standard output is a terminal; send it to a file or a pipe")
 			}

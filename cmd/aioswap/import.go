@@ -27,7 +27,7 @@ and warns on standard error of the weights that it leaves out.`,
   aioswap import sd.swap ~/models/sd/unet --variant fp16 --prefix unet.`,
 		Args: operands,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if isModel(args[0]) && !isModel(args[1]) {
+			if isModel(args[0]) && !isModel(args[1]) || hasBytes(args[0]) && !isStore(args[0]) && isAbsent(args[1]) {
 				return swapped(cmd, args)
 			}
 			return withStoreOrNew(cmd, args[0], func(store *swap.Store) error {

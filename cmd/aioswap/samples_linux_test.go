@@ -29,7 +29,7 @@ func TestSampleFolders(t *testing.T) {
 		{"import 6 lone-shard", `one shard of 72`, true},
 		{"import 6 two-shards/model-00001-of-00002.safetensors", `only one shard of 2(?s:.*) 1 tensor`, false},
 		{"import new new.safetensors", `^imported`, false},
-		{"export new sharded-component/diffusion_pytorch_model.safetensors", `^exported`, false},
+		{"export new sharded-component/diffusion_pytorch_model.safetensors", `replaces an index.*\nexported`, false},
 		{"info sharded-component", `^format(?s:.*)file +sharded-component/diffusion_pytorch_model.safetensors\n`, false},
 		{"export new adapter", `"adapter_model.safetensors" would still be loaded`, true},
 		{"import 7 no-format.safetensors", `^imported`, false},

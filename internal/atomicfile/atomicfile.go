@@ -3,6 +3,7 @@
 package atomicfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -66,8 +67,14 @@ func openUnnamed(dir, name string, mode fs.FileMode) *os.File {
 func noUnnamed(string, string, fs.FileMode) *os.File { return nil }
 
 func create(name, target string, unnamed opener) (*File, error) {
+	return createLike(name, target, unnamed, nil)
+}
+
+// createLike is create whose file, if it replaces none, is as private as like.
+func createLike(name, target string, unnamed opener, like fs.FileInfo) (*File, error) {
 	dir, old := filepath.Dir(target), regularFile(target)
-	f := &File{File: unnamed(dir, name, firstMode(old)), target: target, old: old}
+	mode := firstMode(cmp.Or(old, like))
+	f := &File{File: unnamed(dir, name, mode), target: target, old: old}
 	if f.File != nil {
 		return f, nil
 	}
@@ -76,7 +83,7 @@ func create(name, target string, unnamed opener) (*File, error) {
 		f.temp = target
 	}
 	var err error
-	f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, firstMode(old))
+	f.File, err = os.OpenFile(f.temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if noRename != nil && errors.Is(err, fs.ErrExist) {
 		return nil, CannotReplace(name, noRename)
 	} else if err != nil {
@@ -161,7 +168,7 @@ func (f *File) Abort() error {
 // WriteFile puts a file that holds data at name. A symbolic link there is
 // replaced, not followed.
 func WriteFile(name string, data []byte) error {
-	return fill(name, openUnnamed, func(f *os.File) error {
+	return fill(name, openUnnamed, nil, func(f *os.File) error {
 		_, err := f.Write(data)
 		return err
 	})
@@ -223,7 +230,7 @@ func Link(from, name string) error {
 	return nil
 }
 
-// Copy is WriteFile with the contents of the file from.
+// Copy is WriteFile with the contents of the file from. A new file is as private as that one.
 func Copy(from, name string) error {
 	src, err := os.Open(from)
 	if err != nil {
@@ -231,14 +238,14 @@ func Copy(from, name string) error {
 	}
 	defer src.Close()
 	// An unnamed file would need a link in the end.
-	return fill(name, noUnnamed, func(f *os.File) error {
+	return fill(name, noUnnamed, regularFile(from), func(f *os.File) error {
 		_, err := io.Copy(f, src)
 		return err
 	})
 }
 
-func fill(name string, unnamed opener, write func(*os.File) error) error {
-	f, err := create(name, name, unnamed)
+func fill(name string, unnamed opener, like fs.FileInfo, write func(*os.File) error) error {
+	f, err := createLike(name, name, unnamed, like)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,9 @@
 package cast
 
 import (
+	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"slices"
 
@@ -25,6 +27,14 @@ func Width(dtype string) int {
 		return 8
 	}
 	return 0
+}
+
+// Check returns why nothing can be cast to dtype. The empty dtype asks for no cast.
+func Check(dtype string) error {
+	if dtype != "" && Width(dtype) == 0 {
+		return fmt.Errorf("cannot cast to %.40q; the dtype must be BF16, F16, F32 or F64: %w", dtype, fs.ErrInvalid)
+	}
+	return nil
 }
 
 // A Caster converts to one dtype. It rounds to the nearest number, and to the

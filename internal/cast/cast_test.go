@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nvmeaio/nvmeaio/pinmem"
@@ -74,6 +76,24 @@ func TestF64IsRoundedOnce(t *testing.T) {
 		err := caster.Write(out, pinmem.Bytes([]float64{c.x}), "F64")
 		if got := binary.LittleEndian.Uint16(out.Bytes()); err != nil || got != c.want || caster.Overflowed != c.overflowed {
 			t.Errorf("%v as %s is %#x, want %#x; overflowed: %t; %v", c.x, c.to, got, c.want, caster.Overflowed, err)
+		}
+	}
+}
+
+func TestQuantized(t *testing.T) {
+	const kept, cast = "gptq.scales:F16 ct.weight_scale:F16 int8.SCB:F32 fp8.weight:F8_E4M3 fp8.input_scale:F32 moe.up:F8_E4M3 moe.up_scale_inv:F32 " +
+		"nf4.weight:F32 nf4.weight.absmax:F32 nf4.weight.quant_map:F32 torchao.weight.scale:F32",
+		"gptq.qweight:I32 gptq.bias:F16 ct.weight_packed:I32 int8.weight:I8 torchao.weight:I8 moe.router:F32 " +
+			"l.weight:F32 l.weight_g:F32 l.weight/exp_avg:U8 l.scales:F32 step:I64 step_size:F32 :F32"
+	dtypes := make(map[string]string)
+	for pair := range strings.FieldsSeq(kept + " " + cast) {
+		name, dtype, _ := strings.Cut(pair, ":")
+		dtypes[name] = dtype
+	}
+	for name, dtype := range dtypes {
+		want := slices.Contains(strings.Fields(kept), name+":"+dtype)
+		if got := Quantized(name, dtype, func(name string) string { return dtypes[name] }); got != want {
+			t.Errorf("Quantized(%q) = %t", name, got)
 		}
 	}
 }

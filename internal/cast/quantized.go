@@ -1,33 +1,43 @@
 package cast
 
 import (
-	"fmt"
-	"io/fs"
+	"slices"
 	"strings"
+
+	"github.com/nvmeaio/nvmeaio/internal/tensor"
 )
 
-// Check returns why nothing can be cast to dtype. The empty dtype asks for no cast.
-func Check(dtype string) error {
-	if dtype != "" && Width(dtype) == 0 {
-		return fmt.Errorf("cannot cast to %.40q; the dtype must be BF16, F16, F32 or F64: %w", dtype, fs.ErrInvalid)
-	}
-	return nil
-}
+// packedNames are what quantizers call the tensor that has a layer's packed weights.
+var packedNames = []string{"weight", "qweight", "weight_packed"}
 
 // Quantized reports whether a floating-point tensor is part of a quantized weight,
-// which a cast would spoil. Such a tensor has fewer than 16 bits, or is named after
-// a weight that cannot be cast, as "l.weight.absmax" and "l.weight_scale" are.
-// dtypeOf returns the dtype of another tensor of the model, or "".
+// which a cast would spoil. dtypeOf returns the dtype of any tensor of the model, or "".
 func Quantized(name, dtype string, dtypeOf func(name string) string) bool {
 	if Width(dtype) == 0 {
-		return strings.HasPrefix(dtype, "F")
+		return strings.HasPrefix(dtype, "F") // a float of 8 bits or fewer
 	}
-	for _, marker := range []string{"weight.", "weight_"} {
-		if i := strings.LastIndex(name, marker); i >= 0 {
-			if weight := dtypeOf(name[:i] + "weight"); weight != "" && Width(weight) == 0 {
+	// bitsandbytes can pack 4-bit numbers into a tensor that claims to be of floats.
+	if weight, _, _ := strings.Cut(name, "weight."); dtypeOf(name+".absmax") != "" || weight != name && dtypeOf(weight+"weight.absmax") != "" {
+		return true
+	}
+	dot := strings.LastIndexByte(name, '.') + 1
+	layer, own := name[:dot], name[dot:]
+	if own == "bias" {
+		return false
+	}
+	// Scales lie beside the packed weights, as "l.scales" does beside "l.qweight".
+	if slices.ContainsFunc(packedNames, func(packed string) bool { return isPacked(dtypeOf(layer + packed)) }) {
+		return true
+	}
+	// Or they are named after them, as "l.weight.scale" and "experts.up_proj_scale_inv" are.
+	for i := max(dot-1, 0); i < len(name); i++ {
+		if name[i] == '.' || name[i] == '_' {
+			if code := tensor.Code(dtypeOf(name[:i])); code >= 0 && tensor.Types[code].Bits <= 8 {
 				return true
 			}
 		}
 	}
 	return false
 }
+
+func isPacked(dtype string) bool { return dtype != "" && Width(dtype) == 0 && dtype != "C64" }

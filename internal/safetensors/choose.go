@@ -24,23 +24,28 @@ func (e *ChoiceError) Error() string {
 	return e.Problem + "; name the one you mean: " + quoteSome(e.Paths, maxNamedFiles, "or")
 }
 
+// offer adds a model's path, and its variant too if byVariant is set.
+func (e *ChoiceError) offer(d *directory, c candidate, byVariant bool) {
+	e.Paths = append(e.Paths, d.path(c.file))
+	if byVariant && c.variant != "" && c.shardCount == "" && !slices.Contains(e.Variants, c.variant) {
+		e.Variants = append(e.Variants, c.variant)
+	}
+}
+
 // refuse returns a ChoiceError that offers the folder's models and its subfolders.
 func (d *directory) refuse(format string, args ...any) error {
-	e := &ChoiceError{Problem: fmt.Sprintf(format, args...)}
-	for _, folder := range d.modelFolders() {
-		e.Paths = append(e.Paths, d.path(folder))
-	}
-	var own []string
+	e, isPipeline := &ChoiceError{Problem: fmt.Sprintf(format, args...)}, d.isPipeline()
 	for _, c := range d.models {
-		own = append(own, d.path(c.file))
-		if c.variant != "" && c.shardCount == "" && !d.isPipeline() && !slices.Contains(e.Variants, c.variant) {
-			e.Variants = append(e.Variants, c.variant)
-		}
+		e.offer(d, c, !isPipeline)
 	}
-	if d.isPipeline() {
-		e.Paths = append(e.Paths, own...)
+	var folders []string
+	for _, folder := range d.modelFolders() {
+		folders = append(folders, d.path(folder))
+	}
+	if isPipeline {
+		e.Paths = append(folders, e.Paths...)
 	} else {
-		e.Paths = append(own, e.Paths...)
+		e.Paths = append(e.Paths, folders...)
 	}
 	return about(d.dir, e)
 }
@@ -75,37 +80,61 @@ func (d *directory) choose(variant string) (candidate, error) {
 	// An index that cannot be read might have listed the single file as one of its shards.
 	for _, other := range models {
 		if other.err != nil && (other.file == c.file || !c.isIndex) {
-			return c, d.offerHidden(other, other.err)
+			return c, d.offerOthers(other, other.err)
 		}
 	}
 	return c, nil
 }
 
-// rank orders the models of one name. Loaders take the lowest.
+// The order in which loaders take the models of one name.
+const (
+	preferredFile = iota
+	usualIndex
+	otherIndex // of a variant, in an older spelling
+	otherFile
+	onlyShard
+	shardsWithoutIndex
+)
+
 func (c candidate) rank() int {
 	switch {
 	case c.shardCount != "":
-		return 5
+		return shardsWithoutIndex
 	case c.isShard:
-		return 4
-	case !c.isIndex && c.prefersIndex():
-		return 3
-	case !c.isIndex:
-		return 0
+		return onlyShard
 	case c.file == c.index():
-		return 1
+		return usualIndex
+	case c.isIndex:
+		return otherIndex
+	case c.prefersIndex():
+		return otherFile
 	}
-	return 2
+	return preferredFile
 }
 
-// offerHidden adds to the failure of a model that it hides another one.
-func (d *directory) offerHidden(c candidate, err error) error {
+// offerOthers adds the folder's other models to the failure of the one that was chosen.
+func (d *directory) offerOthers(c candidate, err error) error {
+	choice := &ChoiceError{Problem: "the folder has other models too"}
 	for _, other := range d.models {
-		if other.modelName == c.modelName && other.file != c.file && other.shardCount == "" {
-			return fmt.Errorf("%w; to read the folder's other model, name %q", err, d.path(other.file))
+		if other.file != c.file && other.shardCount == "" && other.err == nil {
+			choice.offer(d, other, other.variant != c.variant)
 		}
 	}
-	return err
+	if choice.Paths == nil {
+		return err
+	}
+	return fmt.Errorf("%w; %w", err, choice)
+}
+
+// checkDownloads fails if a file of the model is still being downloaded. aria2 gives
+// a file its full size at once, so only the control file beside it tells.
+func checkDownloads(shards []Shard) error {
+	for _, s := range shards {
+		if exists(s.Path + ".aria2") {
+			return fmt.Errorf("the download of %q is unfinished, as the .aria2 file beside it shows; finish it, or else remove that file", s.Path)
+		}
+	}
+	return nil
 }
 
 // configured returns the model that the config names.
@@ -120,22 +149,29 @@ func (d *directory) configured() (candidate, error) {
 
 // ofOneStem returns the models with the stem that counts, in all their variants.
 func (d *directory) ofOneStem(variant string) ([]candidate, error) {
+	withStem := func(stem string) []candidate { return d.modelsWhere(func(c candidate) bool { return c.stem == stem }) }
+	stem := d.loaderStem()
+	// Without its config, or beside that of a whole model, an adapter is one file among others.
+	if stem == adapterStem && (!d.has(adapterConfigName) || d.has(configName)) && len(withStem(stem)) > 0 {
+		stem = ""
+	}
+	if own := withStem(stem); len(own) > 0 && stem != "" {
+		return own, nil
+	}
+	for _, file := range d.files {
+		if unfinished.MatchString(file) && isWeights(file) {
+			return nil, d.refuse("the folder's model may be %q, whose download is unfinished", file)
+		}
+	}
 	if len(d.models) == 0 {
 		return nil, d.refuseEmpty()
 	}
-	stem := d.loaderStem()
-	own := d.modelsWhere(func(c candidate) bool { return c.stem == stem })
-	if stem != "" && stem != adapterStem && len(own) > 0 {
-		return own, nil
-	}
-	if legacy := d.fileOf(stem); stem != adapterStem && legacy != "" {
+	if legacy := d.fileOf(stem); legacy != "" {
 		// A converted file often keeps the original's stem.
-		original, _, _ := strings.Cut(legacy, ".")
-		original, _, _ = strings.Cut(original, "-")
-		if own = d.modelsWhere(func(c candidate) bool { return c.stem == original }); len(own) == 0 {
-			return nil, d.refuse("the folder's model is %q, which has to be converted to safetensors first, and its safetensors files may be something else", legacy)
+		if own := withStem("pytorch_model"); len(own) > 0 && stem == transformersStem {
+			return own, nil
 		}
-		return own, nil
+		return nil, d.refuse("the folder's model is %q, which has to be converted to safetensors first, and its safetensors files may be something else", legacy)
 	}
 	models := d.modelsWhere(func(c candidate) bool { return variant == "" || c.variant == variant })
 	if len(models) == 0 {
@@ -148,7 +184,7 @@ func (d *directory) ofOneStem(variant string) ([]candidate, error) {
 	if slices.ContainsFunc(models, func(c candidate) bool { return c.stem != models[0].stem }) {
 		return nil, d.refuse("the folder has %d models", len(d.models))
 	}
-	return d.modelsWhere(func(c candidate) bool { return c.stem == models[0].stem }), nil
+	return withStem(models[0].stem), nil
 }
 
 // ofOneVariant keeps the wanted variant. If none is wanted, that is the default, or else the only one.

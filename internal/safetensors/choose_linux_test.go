@@ -16,6 +16,7 @@ const (
 	modelIndex      = "model.safetensors.index.json"
 	component       = "diffusion_pytorch_model.safetensors"
 	componentIndex  = component + ".index.json"
+	llamaConfig     = `{"model_type": "llama"}`
 	diffusersConfig = `{"_class_name": "UNet2DModel"}`
 )
 
@@ -83,9 +84,15 @@ func TestChoiceAndWarnings(t *testing.T) {
 		"config names the file": {
 			files: files{"w.safetensors": shard("w"), defaultName: shard("m"), configName: `{"limit": [NaN, -Infinity], "transformers_weights": "w.safetensors"}`}, tensors: "w", warnings: "left-out " + defaultName,
 		},
-		"converted under its own stem": {files: files{"pytorch_model.safetensors": shard("a"), "pytorch_model.bin": ""}, tensors: "a", warnings: "left-out pytorch_model.bin"},
+		"converted under its own stem": {files: files{"pytorch_model.safetensors": shard("a"), "pytorch_model.bin": "", "flax_model.msgpack": ""}, tensors: "a", warnings: "left-out flax_model.msgpack pytorch_model.bin"},
 		"adapter alone":                {files: files{"adapter_model.safetensors": shard("l"), adapterConfigName: "{}", "optimizer.pt": ""}, tensors: "l"},
-		"adapter without its model":    {files: files{"adapter_model.safetensors": shard("l"), configName: "{}"}, tensors: "l", warnings: "partial adapter_model.safetensors"},
+		"adapter without its model":    {files: files{"adapter_model.safetensors": shard("l"), configName: llamaConfig}, tensors: "l", warnings: "partial adapter_model.safetensors"},
+		"part beside a config":         {files: files{"model-00001.safetensors": shard("a"), configName: llamaConfig}, tensors: "a", warnings: "partial model-00001.safetensors"},
+		"adapter with an extra":        {files: files{"adapter_model.safetensors": shard("l"), adapterConfigName: "{}", "e.safetensors": shard("e")}, tensors: "l", warnings: "left-out e.safetensors"},
+		"config of the wrong kind":     {files: files{defaultName: shard("a"), "e.safetensors": "", configName: diffusersConfig}, tensors: "a", warnings: "left-out e.safetensors"},
+		"index of bins that are gone":  {files: files{"gptq.safetensors": shard("a"), "pytorch_model.bin.index.json": ""}, tensors: "a"},
+		"Mistral's own names":          {files: files{"consolidated.safetensors": shard("a"), "params.json": "", "lora.safetensors": ""}, tensors: "a", warnings: "left-out lora.safetensors"},
+		"unfinished file by name":      {files: files{defaultName: shard("a"), defaultName + ".aria2": ""}, path: defaultName, tensors: "a", warnings: "partial " + defaultName},
 		"model with an adapter":        {files: files{"adapter_model.safetensors": shard("l"), defaultName: shard("a")}, tensors: "a", warnings: "left-out adapter_model.safetensors"},
 		"model that is a pipeline too": {files: files{pipelineName: "{}", configName: "{}", component: shard("a"), "vae/" + component: ""}, tensors: "a", warnings: "left-out vae/" + component},
 		"subfolders": {
@@ -146,6 +153,13 @@ func TestRefusedFoldersNameAWayForward(t *testing.T) {
 			files: files{pipelineName: "{}", "lora.safetensors": shard("l"), "unet/" + component: shard("u"), "scheduler/config.json": ""}, want: "pipeline",
 			paths: []string{"unet/", "lora.safetensors"},
 		},
+		"unfinished download":     {files: files{"mtp.safetensors": shard("m"), defaultName + ".part": ""}, want: "unfinished", paths: []string{"mtp.safetensors"}},
+		"extra beside an adapter": {files: files{"e.safetensors": shard("e"), "adapter_model.bin": ""}, want: "adapter_model.bin", paths: []string{"e.safetensors"}},
+		"extra beside OpenCLIP":   {files: files{"e.safetensors": shard("e"), "open_clip_pytorch_model.bin": "", "open_clip_config.json": ""}, want: "open_clip_pytorch", paths: []string{"e.safetensors"}},
+		"modular pipeline":        {files: files{"e.safetensors": shard("e"), "modular_model_index.json": ""}, want: "pipeline", paths: []string{"e.safetensors"}},
+		"default without its shards": {
+			files: files{modelIndex: weights(`"a":"gone"`), "model.fp16.safetensors": shard("a")}, want: "is missing", paths: []string{"model.fp16.safetensors"}, variants: []string{"fp16"},
+		},
 		"root of a cache":        {files: files{"snapshots/abc/" + defaultName: shard("a"), "refs/main": "abc"}, want: "cache", paths: []string{"snapshots/abc/"}},
 		"config names a missing": {files: files{defaultName: shard("a"), configName: `{"transformers_weights":"w.safetensors"}`}, want: `"w.safetensors"`, paths: []string{defaultName}},
 
@@ -154,7 +168,8 @@ func TestRefusedFoldersNameAWayForward(t *testing.T) {
 		"counted from zero":       {files: files{"model-00000-of-00001.safetensors": shard("a")}, want: "one shard"},
 		"shard of a variant":      {files: files{"model-00001-of-00002.fp16.safetensors": shard("a")}, want: "fetch model.safetensors.index.fp16.json"},
 		"adapter beside a shard":  {files: files{"adapter_model.safetensors": shard("l"), "model-00001-of-00002.safetensors": shard("a")}, want: "has no index"},
-		"stale index hides model": {files: files{componentIndex: weights(`"a":"gone"`), component: shard("a")}, want: `other model, name "./` + component},
+		"stale index hides model": {files: files{componentIndex: weights(`"a":"gone"`), component: shard("a")}, want: "other models", paths: []string{component}},
+		"download in progress":    {files: files{defaultName: shard("a"), defaultName + ".aria2": ""}, want: "unfinished"},
 		"broken link":             {files: files{defaultName: "->../../blobs/1"}, want: `broken link to "../../blobs/1"`},
 		"broken link of a shard":  {files: with(twoShards(), files{"model-00002-of-00002.safetensors": "->gone"}), want: "broken link"},
 		"broken link of an index": {files: with(twoShards(), files{modelIndex: "->gone"}), want: "broken link"},

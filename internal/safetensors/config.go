@@ -19,15 +19,20 @@ const (
 // configDTypes are the dtypes as a config spells them.
 var configDTypes = map[string]string{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
+// libraryKeys are the keys that tell which library a config is for.
+var libraryKeys = map[string]string{
+	"_class_name": diffusersStem, "_diffusers_version": diffusersStem, "model_type": transformersStem, "architectures": transformersStem,
+}
+
 // A config is what a model's config.json says about its weights.
 type config struct {
-	diffusers bool   // the model is one of diffusers
-	weights   string // the file that transformers loads instead of the usual ones
+	stem    string // of the weights that its library looks for, if it names a library
+	weights string // the file that transformers loads instead of the usual ones
 
 	text      []byte
 	weightsAt span
 	dtypes    []span // where the model and its parts state their dtype
-	err       error  // why the file says nothing
+	err       error  // why the file could not be read
 }
 
 // A span is where a string lies in the text, with its quotes.
@@ -65,7 +70,9 @@ func readConfig(path string) (c config) {
 
 func (c *config) parse(cur *cursor, depth int) error {
 	return cur.object(func(key string) error {
-		c.diffusers = c.diffusers || depth == 0 && (key == "_class_name" || key == "_diffusers_version")
+		if stem := libraryKeys[key]; stem != "" && depth == 0 && c.stem != diffusersStem {
+			c.stem = stem
+		}
 		switch next := cur.peek(); {
 		// The dtypes of a quantization say how to compute, not what is stored.
 		case next == '{' && depth < maxConfigDepth && key != "quantization_config":

@@ -2,9 +2,11 @@ package safetensors
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -153,6 +155,9 @@ func (d *directory) addIndexes() (listed map[string]bool) {
 	return listed
 }
 
+// wordSuffix lets "x.fp16" be a variant of "x", but not "x_1.5" of "x_1".
+var wordSuffix = regexp.MustCompile(`^(.+)\.([A-Za-z]\w*)$`)
+
 // findVariants takes the variants out of the models' stems.
 func (d *directory) findVariants(wanted string) {
 	stems := make(map[string]bool)
@@ -164,10 +169,8 @@ func (d *directory) findVariants(wanted string) {
 			continue
 		}
 		name := splitVariant(c.stem, knownStems)
-		suffix := path.Ext(c.stem)
-		// "x.fp16" is a variant of "x", but "x_1.5" is another version than "x_1".
-		if stem := strings.TrimSuffix(c.stem, suffix); name.variant == "" && len(suffix) > 1 && (suffix[1:] == wanted || stems[stem] && suffix[1] > '9') {
-			name = modelName{stem, suffix[1:]}
+		if m := wordSuffix.FindStringSubmatch(c.stem); name.variant == "" && m != nil && (stems[m[1]] || m[2] == wanted) {
+			name = modelName{m[1], m[2]}
 		}
 		d.models[i].modelName = name
 	}
@@ -185,33 +188,36 @@ func (d *directory) modelsWhere(keep func(candidate) bool) []candidate {
 	return slices.DeleteFunc(slices.Clone(d.models), func(c candidate) bool { return !keep(c) })
 }
 
-// fileOf returns a file of the model with one of the known stems, in any format, or "".
+// fileOf returns a file of the model with the given stem, in any format, or "".
 func (d *directory) fileOf(stem string) string {
-	if stem == "" {
-		return ""
-	}
 	if i := slices.IndexFunc(d.models, func(c candidate) bool { return c.stem == stem }); i >= 0 {
 		return d.models[i].file
 	}
-	if i := slices.IndexFunc(d.files, func(file string) bool { return legacyStem(file) == stem }); i >= 0 {
-		return d.files[i]
+	for _, file := range d.files {
+		if stem != "" && legacyStem(file) == stem && isWeights(file) {
+			return file
+		}
 	}
 	return ""
 }
 
+// hasOtherLibrary reports whether stem is that of one of otherLibraries, whose config the folder has.
+func (d *directory) hasOtherLibrary(stem string) bool { return d.has(otherLibraries[stem]) }
+
 // loaderStem returns the stem of the weights that the folder's usual loader looks
 // for, or "" if nothing tells.
 func (d *directory) loaderStem() string {
-	if d.config.diffusers {
-		return diffusersStem
-	}
-	for _, stem := range knownStems {
+	others := slices.DeleteFunc(slices.Sorted(maps.Keys(otherLibraries)), func(stem string) bool { return !d.hasOtherLibrary(stem) })
+	for _, stem := range slices.Concat([]string{d.config.stem, transformersStem, diffusersStem}, others, []string{adapterStem}) {
 		if d.fileOf(stem) != "" {
 			return stem
 		}
 	}
-	if d.has(adapterConfigName) {
+	switch {
+	case d.has(adapterConfigName):
 		return adapterStem
+	case d.config.stem == diffusersStem:
+		return diffusersStem
 	}
 	return ""
 }
@@ -220,13 +226,13 @@ func (d *directory) loaderStem() string {
 // models are in its subfolders. A few such folders are also a model themselves.
 func (d *directory) isPipeline() bool {
 	isModel := d.has(configName) && cmp.Or(d.fileOf(transformersStem), d.fileOf(diffusersStem)) != ""
-	return d.has(pipelineName) && !isModel
+	return (d.has(pipelineName) || d.has("modular_"+pipelineName)) && !isModel
 }
 
 // below returns the files in the subfolders, upper levels first, as paths from
-// the folder. It reports whether it has seen them all.
-func (d *directory) below() (files []string, complete bool) {
-	queue, seen, complete := slices.Clone(d.folders), 0, true
+// the folder. With an error, it returns those that it has seen.
+func (d *directory) below() (files []string, failure error) {
+	queue, seen := slices.Clone(d.folders), 0
 	var visited []os.FileInfo // links can lead in a circle
 	if info, err := os.Stat(d.dir); err == nil {
 		visited = append(visited, info)
@@ -241,8 +247,8 @@ func (d *directory) below() (files []string, complete bool) {
 			visited = append(visited, info)
 		}
 		sub, err := readNames(dir)
-		if err != nil && queue[0] != "lost+found" {
-			complete = false
+		if queue[0] != "lost+found" {
+			failure = cmp.Or(failure, err)
 		}
 		for _, name := range sub.files {
 			files = append(files, queue[0]+"/"+name)
@@ -252,7 +258,10 @@ func (d *directory) below() (files []string, complete bool) {
 		}
 		seen += len(sub.files) + len(sub.folders)
 	}
-	return files, complete && len(queue) == 0
+	if len(queue) > 0 {
+		failure = about(d.dir, fmt.Errorf("its subfolders hold more than the limit of %d files", maxWalk))
+	}
+	return files, failure
 }
 
 // modelFolders returns the subfolders that have safetensors files.

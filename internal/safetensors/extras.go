@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ const (
 	maxExtrasSize = 1 << 30
 )
 
+var layerFolder = regexp.MustCompile(`^\d+_\w+/`)
+
 // The extras are the files that an export takes from the original, such as the
 // config and the tokenizer.
 type extras struct {
@@ -28,8 +31,9 @@ type extras struct {
 // extrasFor picks the files for f, and fails if one could not be copied.
 func (o *Original) extrasFor(f *folder) (*extras, error) {
 	x := &extras{from: o.directory, to: &directory{dir: f.dir}}
-	warnings, cast := o.compare(f.Tensors)
-	f.Warnings = append(f.Warnings, warnings...)
+	f.Warnings = append(f.Warnings, o.compare(f.Tensors)...)
+	// All variants share one config, and it describes the default.
+	cast := o.wasCast(f.Tensors) && (f.name.variant == "" || !hasDefault(f.dir, f.name.stem))
 	if o.has(configName) && (cast || o.config.weights != "") {
 		if o.config.err != nil {
 			return nil, fmt.Errorf("cannot keep the dtype in the config true: %w", o.config.err)
@@ -49,33 +53,42 @@ func (o *Original) extrasFor(f *folder) (*extras, error) {
 	if err != nil {
 		return nil, err
 	}
+	var replaced []string
 	for _, file := range files {
 		if err := checkCopy(o.path(file), f.path(file), f.spare); err != nil {
 			return nil, err
 		}
+		if x.changes(file) {
+			replaced = append(replaced, file)
+		}
 	}
 	x.files = files
+	f.Warnings = append(f.Warnings, fileWarning(Replaced, "the original's files replace others of the same names", replaced)...)
 	f.Warnings = append(f.Warnings, fileWarning(LeftOut, "did not copy the original's other weights and large files", skipped)...)
 	return x, nil
 }
 
 // smallFiles returns the files to be copied, and those left behind that a user might miss.
 func (o *Original) smallFiles(f *folder) (files, skipped []string, err error) {
-	below, complete := o.below()
-	if !complete {
-		return nil, nil, about(o.dir, fmt.Errorf("its subfolders are unreadable, or hold more than the limit of %d files", maxWalk))
+	below, err := o.below()
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot copy the original's files: %w", err)
 	}
+	// The later layers of a sentence-transformers model, such as "2_Dense", have small weights of their own.
+	isLayer := func(file string) bool { return o.has("modules.json") && layerFolder.MatchString(file) }
 	// A subfolder with weights is another model or a checkpoint, whose config is of no use alone.
 	models := make(map[string]bool)
 	for _, file := range below {
-		if top, _, _ := strings.Cut(file, "/"); isWeights(path.Base(file)) && !models[top] {
-			if models[top] = true; !sameFile(o.path(top), f.dir) {
-				skipped = append(skipped, top+"/")
-			}
+		if top, _, _ := strings.Cut(file, "/"); isWeights(path.Base(file)) && !isLayer(file) {
+			models[top] = true
 		}
 	}
 	for _, top := range o.folders {
-		models[top] = models[top] || sameFile(o.path(top), f.dir)
+		if sameFile(o.path(top), f.dir) {
+			models[top] = true
+		} else if models[top] {
+			skipped = append(skipped, top+"/")
+		}
 	}
 	own := o.ownFiles()
 	var total int64
@@ -85,7 +98,7 @@ func (o *Original) smallFiles(f *folder) (files, skipped []string, err error) {
 		switch {
 		case models[top], own[file], trainerState.MatchString(path.Base(file)), isIndex:
 			continue
-		case isWeights(file), file == adapterConfigName && f.name.stem != adapterStem:
+		case isWeights(file) && !isLayer(file), file == adapterConfigName && f.name.stem != adapterStem:
 			skipped = append(skipped, file)
 			continue
 		}
@@ -93,7 +106,7 @@ func (o *Original) smallFiles(f *folder) (files, skipped []string, err error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		// Spare knows a store, which people keep beside their model.
+		// People keep their store beside the model, and Spare fails for a store.
 		if !info.Mode().IsRegular() || info.Size() > min(maxExtraSize, maxExtrasSize-total) || f.spare(o.path(file)) != nil {
 			skipped = append(skipped, file)
 			continue
@@ -129,6 +142,18 @@ func checkCopy(from, to string, spare func(path string) error) error {
 		return fmt.Errorf("cannot copy %q to %q, which is a folder: %w", from, to, os.ErrExist)
 	}
 	return spare(to)
+}
+
+// changes reports whether the copy of a file would replace one with other contents.
+func (x *extras) changes(file string) bool {
+	info, err := statRegular(x.to.path(file))
+	if err != nil || info.Size() > maxExtraSize {
+		return err == nil
+	}
+	// A file that cannot be read counts as different.
+	old, _ := os.ReadFile(x.to.path(file))
+	original, _ := os.ReadFile(x.from.path(file))
+	return !bytes.Equal(old, original) && (file != configName || x.config == nil || !bytes.Equal(old, x.config))
 }
 
 func (x *extras) copy() error {

@@ -161,8 +161,7 @@ func (f *folder) oldFiles() ([]string, error) {
 // isOwnShard reports whether a file that the old index lists is named after the
 // model. Any other could be a part of another model too.
 func (f *folder) isOwnShard(name string) bool {
-	numbered := shardPattern.FindStringSubmatch(name)
-	if numbered != nil && strings.TrimSuffix(numbered[1], extension)+numbered[4] == f.stem() {
+	if set, _ := parseShardName(name); set.count != "" && set.base == f.stem() {
 		return true
 	}
 	_, isReused := slices.BinarySearch(f.shards, name)

@@ -96,8 +96,8 @@ func (m *Model) openFolder(ctx context.Context, variant string, selection tensor
 	} else {
 		err = m.openFile(ctx, d.path(c.file))
 	}
-	if err != nil {
-		return d.offerHidden(c, err)
+	if err = cmp.Or(err, checkDownloads(m.Shards)); err != nil {
+		return d.offerOthers(c, err)
 	}
 	return nil
 }

@@ -27,6 +27,9 @@ const (
 
 var knownStems = []string{transformersStem, diffusersStem, adapterStem}
 
+// otherLibraries has the stem of the weights and the name of the config, for Mistral and OpenCLIP.
+var otherLibraries = map[string]string{"consolidated": "params.json", "open_clip_model": "open_clip_config.json"}
+
 var (
 	// shardPattern is wider than what we write, since people's scripts number shards in many ways.
 	shardPattern = regexp.MustCompile(`^(.*?)[-_.]?(\d+)[-_]of[-_](\d+)(\.[^/]+)?\.safetensors$`)
@@ -34,9 +37,11 @@ var (
 	indexPattern   = regexp.MustCompile(`^(.+)\.safetensors(?:\.index(?:\.(.+))?|\.(.+)\.index)\.json$`)
 	variantPattern = regexp.MustCompile(`^\w[\w.-]*$`)
 	// trainerState matches the files that a trainer saves beside the weights.
-	trainerState = regexp.MustCompile(`^(optimizer|scheduler|scaler|sampler|training_args|rng_state|random_states)([-_.].*)?\.(pt|pth|bin|pkl)$`)
+	trainerState = regexp.MustCompile(`^(optimizer|scheduler|scaler|sampler|training_args|rng_state|random_states)([-_.].*)?\.(pt|pth|bin|pkl)$|^trainer_state\.json$`)
+	// unfinished matches what download tools add to the name of a file that is not complete.
+	unfinished = regexp.MustCompile(`\.(part|partial|aria2|incomplete|crdownload|download)$`)
 	// legacyWeights matches the files that the libraries load where there is no safetensors file.
-	legacyWeights = regexp.MustCompile(`^(pytorch_model|tf_model|flax_model|diffusion_pytorch_model|diffusion_flax_model|adapter_model)([-_.].*)?\.(bin|h5|msgpack)(\.index(\..+)?\.json)?$`)
+	legacyWeights = regexp.MustCompile(`^(pytorch_model|tf_model|flax_model|diffusion_pytorch_model|diffusion_flax_model|adapter_model|open_clip_pytorch_model)([-_.].*)?\.(bin|h5|msgpack)(\.index(\..+)?\.json)?$`)
 )
 
 // A modelName is what the files of one model in a folder have in common.
@@ -101,13 +106,17 @@ func parseShardName(file string) (shardName, bool) {
 	number, count := strings.TrimLeft(m[2], "0"), strings.TrimLeft(m[3], "0")
 	// Some models count from zero, so that "0 of 1" is one of two.
 	several := count != "" && (count != "1" || number != "1")
-	return shardName{strings.TrimSuffix(m[1], extension) + m[4], count}, several
+	return shardName{cmp.Or(strings.TrimSuffix(m[1], extension), transformersStem) + m[4], count}, several
 }
 
-// isWeights reports whether file holds weights, in any format.
+var weightExtensions = []string{
+	extension, ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".keras", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite", ".npz", ".nemo", ".pdparams", ".distcp",
+}
+
+// isWeights reports whether file holds weights in one of the usual formats, or will when its download ends.
 func isWeights(file string) bool {
-	extensions := []string{extension, ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot", ".tflite", ".npz", ".nemo"}
-	return slices.Contains(extensions, filepath.Ext(file)) && !trainerState.MatchString(file)
+	file = unfinished.ReplaceAllString(file, "")
+	return slices.Contains(weightExtensions, filepath.Ext(file)) && !trainerState.MatchString(file) || strings.Contains(file, ".ckpt.data-")
 }
 
 // legacyStem returns the stem that a file such as pytorch_model.bin would have
@@ -118,6 +127,8 @@ func legacyStem(file string) string {
 		return ""
 	case m[1] == adapterStem:
 		return adapterStem
+	case strings.HasPrefix(m[1], "open_clip_"):
+		return "open_clip_model"
 	case strings.HasPrefix(m[1], "diffusion_"):
 		return diffusersStem
 	}

@@ -34,30 +34,47 @@ func OpenOriginal(ctx context.Context, dir, variant string, cast bool) (*Origina
 		variant = ""
 		c, err = d.choose(variant)
 	}
-	switch {
-	case err == nil:
-		o.name, o.index = c.modelName, c.parsed
+	if err == nil {
 		o.model, _ = OpenFor(ctx, dir, variant, tensor.Selection{}) // without it there is only less to compare
-	case d.isPipeline(), o.name.stem == "" && len(d.models) > 0 && !d.has(configName):
+		// A file such as pytorch_model.safetensors can be imported, but no loader looks for it.
+		if d.fileOf(o.name.stem) == "" || c.stem == o.name.stem || c.file == d.config.weights {
+			o.name, o.index = c.modelName, c.parsed
+		}
+		return o, ctx.Err()
+	}
+	switch {
+	case o.name.stem != "" && !d.isPipeline():
+	case d.has(configName) && !d.isPipeline():
+		o.name.stem = transformersStem
+	case len(d.models) == 0 && len(d.modelFolders()) == 0:
+		return nil, fmt.Errorf("the original has to be a model's folder, and %q has neither safetensors nor %s: %w", dir, configName, fs.ErrInvalid)
+	default:
 		if choice, ok := errors.AsType[*ChoiceError](err); ok {
-			err = about(dir, &ChoiceError{Problem: choice.Problem, Paths: slices.DeleteFunc(choice.Paths, func(p string) bool { return !strings.HasSuffix(p, "/") })})
+			choice.Paths = slices.DeleteFunc(choice.Paths, func(path string) bool { return !strings.HasSuffix(path, "/") })
 		}
 		return nil, fmt.Errorf("the original has to be the folder of one model: %w", err)
-	case o.name.stem == "" && !d.has(configName):
-		return nil, fmt.Errorf("the original has to be a model's folder, and %q has neither weights nor %s: %w", dir, configName, fs.ErrInvalid)
-	case o.name.stem == "":
-		o.name.stem = transformersStem
 	}
-	return o, ctx.Err()
+	return o, nil
 }
 
-// nameFor returns the name of the new model. After a cast, the original's
-// variant could be the name of a dtype that the new model does not have.
-func (o *Original) nameFor(variant string) modelName {
-	if variant != "" || o.cast {
+// nameFor returns the name of a model of these tensors in dir. Unless a variant
+// is asked for, it keeps the original's. But after a cast that could name a dtype
+// which the model no longer has, and a default model in dir would be loaded instead.
+func (o *Original) nameFor(variant string, tensors []Entry, dir string) modelName {
+	if variant != "" || o.wasCast(tensors) || hasDefault(dir, o.name.stem) {
 		return modelName{o.name.stem, variant}
 	}
 	return o.name
+}
+
+// hasDefault reports whether dir has weights of the stem that are no variant.
+func hasDefault(dir, stem string) bool {
+	d, err := readDirectory(dir, "")
+	if err != nil {
+		return false
+	}
+	isDefault := func(c candidate) bool { return c.modelName == modelName{stem: stem} }
+	return slices.ContainsFunc(d.models, isDefault) || slices.ContainsFunc(d.files, func(file string) bool { return legacyStem(file) == stem })
 }
 
 // plan puts each tensor in the shard where the original has it, and new ones in
@@ -91,19 +108,27 @@ func (o *Original) plan(tensors []Entry, metadata map[string]string, name modelN
 	return files, o.index.shards, err
 }
 
-// compare returns how tensors differ from the original's, and whether they may have been cast.
-func (o *Original) compare(tensors []Entry) (warnings []Warning, cast bool) {
+// wasCast reports whether tensors may have other dtypes than the original's,
+// through a cast at the export or at any time before.
+func (o *Original) wasCast(tensors []Entry) bool {
+	return o.cast || o.model == nil || slices.ContainsFunc(tensors, func(t Entry) bool {
+		old, _, ok := o.model.Find(t.Name)
+		return ok && old.DType != t.DType
+	})
+}
+
+// compare warns of the tensors that only the original has, and of those that it lacks.
+func (o *Original) compare(tensors []Entry) []Warning {
 	if o.model == nil {
-		return nil, true
+		return nil
 	}
 	var added, missing []string
 	have := make(map[string]bool, len(tensors))
 	for _, t := range tensors {
-		old, _, ok := o.model.Find(t.Name)
-		if have[t.Name] = true; !ok {
+		have[t.Name] = true
+		if _, _, ok := o.model.Find(t.Name); !ok {
 			added = append(added, t.Name)
 		}
-		cast = cast || ok && old.DType != t.DType
 	}
 	for name := range o.model.names {
 		if !have[name] {
@@ -113,7 +138,7 @@ func (o *Original) compare(tensors []Entry) (warnings []Warning, cast bool) {
 	return slices.Concat(
 		TensorWarning(Mismatch, "the export lacks tensors of the original", missing),
 		TensorWarning(Mismatch, "the export has tensors that the original does not", added),
-	), cast || o.cast
+	)
 }
 
 // mainDType returns the dtype that most of the floating-point numbers have, or "".
@@ -123,7 +148,8 @@ func mainDType(tensors []Entry) (main string) {
 		if configDTypes[t.DType] == "" {
 			continue
 		}
-		if numbers[t.DType] += t.Size * 8 / int64(tensor.Types[tensor.Code(t.DType)].Bits); numbers[t.DType] > numbers[main] {
+		numbers[t.DType] += t.Size * 8 / int64(tensor.Types[tensor.Code(t.DType)].Bits)
+		if numbers[t.DType] > numbers[main] {
 			main = t.DType
 		}
 	}

@@ -36,17 +36,20 @@ func TestLikeUsesTheOriginalsNames(t *testing.T) {
 		variant, dtype string
 		want           string
 	}{
-		"component":            {original: files{component: shard("a")}, want: component},
-		"component in shards":  {original: files{component: shard("a")}, shardSize: 9, want: "diffusion_pytorch_model-00001-of-00001.safetensors " + componentIndex},
-		"adapter":              {original: files{"adapter_model.bin": "", adapterConfigName: "{}"}, want: adapterConfigName + " adapter_model.safetensors"},
-		"no weights":           {original: files{configName: "{}"}, want: "config.json " + defaultName},
-		"no weights, but unet": {original: files{configName: diffusersConfig}, want: "config.json " + component},
-		"any stem":             {original: files{"consolidated.safetensors": shard("a")}, want: "consolidated.safetensors"},
-		"only a variant":       {original: files{"model.fp16.safetensors": shard("a")}, want: "model.fp16.safetensors"},
-		"a variant, but cast":  {original: files{"model.fp16.safetensors": shard("a")}, dtype: "BF16", want: defaultName},
-		"two variants":         {original: files{"model.fp16.safetensors": shard("a"), "model.bf16.safetensors": shard("a")}, want: defaultName},
-		"shards":               {original: odd, want: modelIndex + " model_1_of_3.safetensors model_2_of_3.safetensors model_3_of_3.safetensors"},
-		"an empty shard":       {original: odd, dtype: "F16", want: "model-00001-of-00002.safetensors model-00002-of-00002.safetensors " + modelIndex},
+		"component":              {original: files{component: shard("a")}, want: component},
+		"component in shards":    {original: files{component: shard("a")}, shardSize: 9, want: "diffusion_pytorch_model-00001-of-00001.safetensors " + componentIndex},
+		"adapter":                {original: files{"adapter_model.bin": "", adapterConfigName: "{}"}, want: adapterConfigName + " adapter_model.safetensors"},
+		"no weights":             {original: files{configName: "{}"}, want: "config.json " + defaultName},
+		"no weights, but unet":   {original: files{configName: diffusersConfig}, want: "config.json " + component},
+		"converted bin":          {original: files{"pytorch_model.safetensors": shard("a"), "pytorch_model.bin": ""}, want: defaultName},
+		"further layers":         {original: files{defaultName: shard("a"), "modules.json": "", "2_Dense/" + defaultName: ""}, want: "2_Dense/model.safetensors model.safetensors modules.json"},
+		"a variant, cast before": {original: files{"model.fp16.safetensors": strings.Replace(shard("a"), "U8", "I8", 1)}, want: defaultName},
+		"any stem":               {original: files{"consolidated.safetensors": shard("a")}, want: "consolidated.safetensors"},
+		"only a variant":         {original: files{"model.fp16.safetensors": shard("a")}, want: "model.fp16.safetensors"},
+		"a variant, but cast":    {original: files{"model.fp16.safetensors": shard("a")}, dtype: "BF16", want: defaultName},
+		"two variants":           {original: files{"model.fp16.safetensors": shard("a"), "model.bf16.safetensors": shard("a")}, want: defaultName},
+		"shards":                 {original: odd, want: modelIndex + " model_1_of_3.safetensors model_2_of_3.safetensors model_3_of_3.safetensors"},
+		"an empty shard":         {original: odd, dtype: "F16", want: "model-00001-of-00002.safetensors model-00002-of-00002.safetensors " + modelIndex},
 		"shards of a variant": {
 			original: twoShards(), variant: "v2", want: "model.safetensors.index.v2.json model.v2-00001-of-00002.safetensors model.v2-00002-of-00002.safetensors",
 		},
@@ -106,13 +109,13 @@ func TestLikeKeepsTheConfigTrue(t *testing.T) {
 
 func TestLikeRefusesBeforeItWrites(t *testing.T) {
 	for want, original := range map[string]files{
-		"no such file":         nil,
-		"neither weights nor":  {"README.md": ""},
-		`"original/unet/"`:     {pipelineName: "{}", "unet/" + component: shard("a")},
-		"2 models":             {"a.safetensors": shard("a"), "b.safetensors": shard("b")},
-		"broken link":          {defaultName: shard("a"), "tokenizer.json": "->gone"},
-		"dtype in the config":  {defaultName: shard("a"), configName: "{"},
-		"neither shards nor v": {"adapter_model.safetensors": shard("a")},
+		"no such file":            nil,
+		"neither safetensors nor": {"README.md": ""},
+		`"original/unet/"`:        {pipelineName: "{}", "unet/" + component: shard("a")},
+		"2 models":                {"a.safetensors": shard("a"), "b.safetensors": shard("b")},
+		"broken link":             {defaultName: shard("a"), "tokenizer.json": "->gone"},
+		"dtype in the config":     {defaultName: shard("a"), configName: "{"},
+		"neither shards nor v":    {"adapter_model.safetensors": shard("a")},
 	} {
 		t.Chdir(t.TempDir())
 		fill(t, "original", original)
@@ -125,5 +128,23 @@ func TestLikeRefusesBeforeItWrites(t *testing.T) {
 	fill(t, "original", files{configName: "{}"})
 	if _, err := writeLike(t, "x.safetensors", 0, "", ""); !errors.Is(err, fs.ErrInvalid) {
 		t.Errorf("a file like a folder: %v", err)
+	}
+}
+
+func TestLikeIntoAFolderThatHasAModel(t *testing.T) {
+	const config = `{"dtype": "float32"}`
+	t.Chdir(t.TempDir())
+	fill(t, "original", files{"model.fp16.safetensors": shard("a", "b", "c"), configName: config, "README.md": "theirs", "secret": ""})
+	fill(t, "out", files{defaultName: shard("a"), configName: config, "README.md": "mine"})
+	o, err := writeLike(t, "out", 0, "", "")
+	if check(t, err); contents(t, "out") != "nnn" || brief(t, o.Warnings) != "replaced README.md" {
+		t.Errorf("got %q in %s, and %v", contents(t, "out"), namesIn(t, "out"), o.Warnings)
+	}
+	if info, err := os.Stat("out/secret"); err != nil || info.Mode() != 0o600 {
+		t.Errorf("the copy of a private file is %v, %v", info, err)
+	}
+	_, err = writeLike(t, "out", 0, "fp16", "F16")
+	if check(t, err); tree(t, "out")[configName] != config {
+		t.Errorf("a variant changed the default's config to %s", tree(t, "out")[configName])
 	}
 }

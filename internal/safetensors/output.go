@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -85,7 +86,7 @@ func (o *Output) target() (*folder, error) {
 	if file == "" || err == nil && info.IsDir() || needsNames && !isIndex && !strings.HasSuffix(file, extension) {
 		f.dir, f.isFolder, f.name = o.Path, true, modelName{transformersStem, o.Variant}
 		if o.Like != nil {
-			f.name = o.Like.nameFor(o.Variant)
+			f.name = o.Like.nameFor(o.Variant, o.Tensors, o.Path)
 		}
 		f.single, f.index = f.name.single(), f.name.index()
 		return f, nil
@@ -133,16 +134,27 @@ func (f *folder) plan() (err error) {
 	return err
 }
 
-// writeAll checks the target, and writes the weights and then what goes with them.
-func (f *folder) writeAll() (err error) {
-	var d *directory
-	if !f.isFolder {
-		d = indexesBeside(f.dir, f.name)
-	} else if d, err = readDirectory(f.dir, f.name.variant); err != nil {
-		return err
+// prepare checks what is at the target, and reports whether one file is all that changes.
+func (f *folder) prepare() (onlyOneFile bool, err error) {
+	if f.isFolder {
+		d, err := readDirectory(f.dir, f.name.variant)
+		if err != nil {
+			return false, err
+		}
+		return false, cmp.Or(f.checkLoader(d), f.checkNotHidden(d))
 	}
-	onlyOneFile := !f.isFolder && !f.sharded && !f.replacesIndex(d)
-	if err := f.checkTarget(d); err != nil {
+	d, namesIndex := indexesBeside(f.dir, f.name), f.keepSingle
+	onlyOneFile = f.widen(d)
+	if !namesIndex {
+		err = f.checkNotShard(d)
+	}
+	return onlyOneFile, cmp.Or(err, f.checkNotHidden(d))
+}
+
+// writeAll writes the weights, and then the files that go with them.
+func (f *folder) writeAll() error {
+	onlyOneFile, err := f.prepare()
+	if err != nil {
 		return err
 	}
 	if onlyOneFile {

@@ -40,10 +40,11 @@ func TestTargetsThatWouldKeepOldWeightsAreRefused(t *testing.T) {
 	}{
 		"adapter":             {files{"adapter_model.safetensors": shard("l")}, ".", 0, `"adapter_model.safetensors" would still be loaded`},
 		"adapter on a model":  {files{defaultName: shard("a"), "adapter_model.bin": "", adapterConfigName: "{}"}, ".", 0, `"adapter_model.bin" would still be applied`},
-		"component":           {files{component: shard("d")}, ".", 1, `export to "./` + component},
-		"config of diffusers": {files{configName: diffusersConfig}, ".", 0, `export to "./` + component},
+		"component":           {files{component: shard("d")}, ".", 1, `--like "."`},
+		"config of diffusers": {files{configName: diffusersConfig}, ".", 0, `looks for "` + component},
+		"Mistral's own names": {files{"consolidated.safetensors": shard("c"), "params.json": ""}, ".", 0, `"consolidated.safetensors" would still`},
 		"pipeline":            {files{pipelineName: "{}", "vae/" + component: shard("d")}, ".", 0, `"./vae/"`},
-		"config names a file": {files{configName: `{"transformers_weights":"w.safetensors"}`}, ".", 0, `export to "./w.safetensors"`},
+		"config names a file": {files{configName: `{"transformers_weights":"w.safetensors"}`}, ".", 0, `says to load "w.safetensors"`},
 		"index behind a file": {files{defaultName: shard("s")}, modelIndex, 0, `"./model.safetensors" would still be loaded`},
 		"unknown index name":  {variantShards, "model.fp16.safetensors", 1, "index.fp16.json\" would still be loaded"},
 		"older index name": {
@@ -74,20 +75,25 @@ func TestTargetsThatAreReplacedWhole(t *testing.T) {
 		shardSize      int64
 		want, warnings string
 	}{
-		"file over shards":  {files: componentShards, path: component, want: component},
-		"and a stale file":  {files: with(componentShards, files{component: shard("s")}), path: component, want: component},
+		"file over shards":  {files: componentShards, path: component, want: component, warnings: "replaced " + componentIndex},
+		"and a stale file":  {files: with(componentShards, files{component: shard("s")}), path: component, want: component, warnings: "replaced " + componentIndex},
 		"other numbering":   {files: sharded(modelIndex, "model_%d_of_2.safetensors", "a", "b"), path: ".", want: defaultName},
-		"index of one file": {files: files{modelIndex: weights(`"x":"model.safetensors"`), defaultName: shard("x")}, path: defaultName, want: defaultName},
+		"index of one file": {files: files{modelIndex: weights(`"x":"model.safetensors"`), defaultName: shard("x")}, path: defaultName, want: defaultName, warnings: "replaced " + modelIndex},
 		"beside other copies": {
 			files: files{"model.fp16.safetensors": shard("h"), "pytorch_model.bin": ""}, path: ".",
 			want: "model.fp16.safetensors model.safetensors pytorch_model.bin", warnings: "stale model.fp16.safetensors pytorch_model.bin",
 		},
-		"variant in a folder": {path: "a/b/out", variant: "fp16", want: "a/b/out/model.fp16.safetensors"},
-		"variant in shards":   {path: ".", variant: "fp16", shardSize: 3, want: "model.fp16-00001-of-00001.safetensors model.safetensors.index.fp16.json"},
-		"variant of a file":   {path: "a/b/x.safetensors", variant: "fp16", want: "a/b/x.fp16.safetensors"},
-		"variant named twice": {path: "x.fp16.safetensors", variant: "fp16", shardSize: 3, want: "x.fp16-00001-of-00001.safetensors x.safetensors.index.fp16.json"},
-		"index of a variant":  {path: "model.safetensors.index.fp16.json", want: "model.fp16-00001-of-00001.safetensors model.safetensors.index.fp16.json"},
-		"a dot is no variant": {path: "model.fp16.safetensors", shardSize: 3, want: "model.fp16-00001-of-00001.safetensors model.fp16.safetensors.index.json"},
+		"beside Mistral's": {
+			files: files{defaultName: shard("a"), "consolidated.safetensors": shard("a"), "params.json": ""}, path: ".",
+			want: "consolidated.safetensors model.safetensors params.json", warnings: "stale consolidated.safetensors",
+		},
+		"config of the wrong kind": {files: files{defaultName: shard("a"), configName: diffusersConfig}, path: ".", want: "config.json " + defaultName},
+		"variant in a folder":      {path: "a/b/out", variant: "fp16", want: "a/b/out/model.fp16.safetensors"},
+		"variant in shards":        {path: ".", variant: "fp16", shardSize: 3, want: "model.fp16-00001-of-00001.safetensors model.safetensors.index.fp16.json"},
+		"variant of a file":        {path: "a/b/x.safetensors", variant: "fp16", want: "a/b/x.fp16.safetensors"},
+		"variant named twice":      {path: "x.fp16.safetensors", variant: "fp16", shardSize: 3, want: "x.fp16-00001-of-00001.safetensors x.safetensors.index.fp16.json"},
+		"index of a variant":       {path: "model.safetensors.index.fp16.json", want: "model.fp16-00001-of-00001.safetensors model.safetensors.index.fp16.json"},
+		"a dot is no variant":      {path: "model.fp16.safetensors", shardSize: 3, want: "model.fp16-00001-of-00001.safetensors model.fp16.safetensors.index.json"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())

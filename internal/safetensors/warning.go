@@ -19,6 +19,7 @@ const (
 	Hidden   = "hidden"
 	Unlisted = "unlisted"
 	Partial  = "partial"
+	Replaced = "replaced"
 	Stale    = "stale"
 	Mismatch = "mismatch"
 )
@@ -71,6 +72,9 @@ func (m *Model) Warnings() []Warning {
 		return append(m.folderWarnings(), warnings...)
 	}
 	dir, file := splitPath(m.path)
+	if err := checkDownloads(m.Shards); err != nil {
+		return []Warning{{Partial, []string{file}, err.Error()}}
+	}
 	if readsAsIndex(file) {
 		d, _ := readNames(dir) // an index can be read in a folder that cannot be listed
 		return append(fileWarning(LeftOut, "the index leaves out shards beside it", m.unlistedShards(d)), warnings...)
@@ -117,8 +121,11 @@ func (m *Model) folderWarnings() (warnings []Warning) {
 	if err != nil {
 		return []Warning{{LeftOut, nil, fmt.Sprintf("other weight files may have been left out: %q", err)}}
 	}
-	if m.name.stem == adapterStem && d.has(configName) {
-		warnings = append(warnings, Warning{Partial, []string{m.file}, fmt.Sprintf("%q is only an adapter; the folder lacks the weights of the model in its %s", m.file, configName)})
+	// Some whole models have names of their own, as those of AutoGPTQ do, so this is no error.
+	isUsual := m.name.stem == transformersStem || m.name.stem == diffusersStem || d.hasOtherLibrary(m.name.stem)
+	if d.config.stem != "" && m.file != "" && m.file != d.config.weights && !isUsual {
+		message := fmt.Sprintf("%q may be only an adapter or a part: the model of %s would be %s, which the folder lacks", m.file, configName, d.config.stem+extension)
+		warnings = append(warnings, Warning{Partial, []string{m.file}, message})
 	}
 	told := m.usedFiles(d.dir)
 	var others []string
@@ -138,23 +145,25 @@ func (m *Model) folderWarnings() (warnings []Warning) {
 			told[c.parsed.shards[i]] = true
 		}
 	}
-	below, complete := d.below()
+	below, incomplete := d.below()
 	for _, file := range slices.Concat(d.files, below) {
 		if !told[file] && isWeights(path.Base(file)) {
 			others = append(others, file)
 		}
 	}
-	// Copies in other formats are the least likely to be missed.
-	slices.SortStableFunc(others, func(a, b string) int {
-		return strings.Count(path.Base(b), extension) - strings.Count(path.Base(a), extension)
-	})
+	// Files of other formats are mostly copies of the model, so they are named last.
+	isOtherFormat := func(file string) bool { return !strings.Contains(path.Base(file), extension) }
+	others = slices.Concat(
+		slices.DeleteFunc(slices.Clone(others), isOtherFormat),
+		slices.DeleteFunc(others, func(file string) bool { return !isOtherFormat(file) }),
+	)
 	text := "left out the folder's other weight files"
 	if m.file != "" {
 		text = fmt.Sprintf("took %q, and %s", m.file, text)
 	}
 	warnings = append(warnings, fileWarning(LeftOut, text, others)...)
-	if !complete {
-		warnings = append(warnings, Warning{LeftOut, nil, "some subfolders are unreadable or too large, and were not searched for other weight files"})
+	if incomplete != nil {
+		warnings = append(warnings, Warning{LeftOut, nil, fmt.Sprintf("could not search all subfolders for other weight files: %q", incomplete)})
 	}
 	return warnings
 }
