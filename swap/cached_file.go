@@ -1,6 +1,8 @@
 package swap
 
 import (
+	"os"
+
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
@@ -40,6 +42,15 @@ func (c cachedFile) view(off, n int64, use func([]byte)) bool {
 	}
 	size, err := c.file.Size()
 	return err == nil && size >= off+n
+}
+
+// openRange returns a file for reads of the n bytes at off, or nil if they could add to the cache.
+func (c cachedFile) openRange(off, n int64) (file *os.File) {
+	_ = c.file.Control(func(fd uintptr) error { // fails only for a closed file
+		file = c.cache.OpenRange(int(fd), off, n)
+		return nil
+	})
+	return file
 }
 
 func (c cachedFile) close() { c.cache.Close() }

@@ -2,10 +2,11 @@ package swap
 
 import (
 	"context"
+	"os"
 	"runtime"
+	"slices"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
+	"sync/atomic"
 )
 
 const (
@@ -15,6 +16,8 @@ const (
 	maxCachedShards = 4096
 	// maxLoaders bounds the goroutines that copy or fault in memory for one load.
 	maxLoaders = 8
+	// maxWindowReads is where a system call for each tensor costs more than mapping the window.
+	maxWindowReads = 256
 )
 
 // A modelCache is the cached bytes of a model's shards. The first load opens it.
@@ -82,6 +85,15 @@ func (m *Safetensors) splitCached(reads []modelRead) (cached []window, direct []
 // copyCached fills the reads of windows from the page cache, on several cores. It
 // returns those that are left for the engine, as when ctx has ended.
 func (m *Safetensors) copyCached(ctx context.Context, windows []window) (left []modelRead) {
+	for rest := windows; len(rest) > 0; {
+		n := 1
+		for n < len(rest) && rest[n].reads[0].shard == rest[0].reads[0].shard {
+			n++
+		}
+		m.readCached(ctx, rest[:n])
+		rest = rest[n:]
+	}
+	windows = slices.DeleteFunc(windows, func(w window) bool { return w.reads == nil })
 	inParallel(len(windows), runtime.GOMAXPROCS(0), func(i int) {
 		w := &windows[i]
 		if ctx.Err() == nil && m.cached(w.reads[0].shard).view(w.start, w.end-w.start, w.copyFrom) {
@@ -94,6 +106,38 @@ func (m *Safetensors) copyCached(ctx context.Context, windows []window) (left []
 	return left
 }
 
+// readCached is the fast way for windows of one shard that is cached throughout.
+// It sets the reads of the windows that it has filled to nil.
+func (m *Safetensors) readCached(ctx context.Context, windows []window) {
+	start, end, size := windows[0].start, int64(0), int64(0)
+	for _, w := range windows {
+		start, end, size = min(start, w.start), max(end, w.end), size+w.end-w.start
+	}
+	// For a small or scattered load, checking the whole range would cost more than it saves.
+	if size < cacheWindow || size < (end-start)/8 {
+		return
+	}
+	file := m.cached(windows[0].reads[0].shard).openRange(start, end-start)
+	if file == nil {
+		return
+	}
+	defer file.Close()
+	inParallel(len(windows), runtime.GOMAXPROCS(0), func(i int) {
+		if w := &windows[i]; ctx.Err() == nil && len(w.reads) <= maxWindowReads && w.readFrom(file) {
+			w.reads = nil
+		}
+	})
+}
+
+func (w *window) readFrom(file *os.File) bool {
+	for r := range joined(w.reads) {
+		if _, err := file.ReadAt(r.data, r.off); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
 func (w *window) copyFrom(file []byte) {
 	for _, r := range w.reads {
 		copy(r.data, file[r.off-w.start:])
@@ -102,14 +146,17 @@ func (w *window) copyFrom(file []byte) {
 
 // inParallel calls do for 0 to n-1 on so many cores, and starts the calls in that order.
 func inParallel(n, cores int, do func(i int)) {
-	if n == 1 {
-		do(0)
-		return
+	// A goroutine for each call would leave a core idle between two calls.
+	var next atomic.Int64
+	work := func() {
+		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			do(i)
+		}
 	}
-	var group errgroup.Group
-	group.SetLimit(min(max(cores, 1), maxLoaders))
-	for i := range n {
-		group.Go(func() error { do(i); return nil })
+	var others sync.WaitGroup
+	for range min(n, cores, maxLoaders) - 1 {
+		others.Go(work)
 	}
-	_ = group.Wait()
+	work()
+	others.Wait()
 }

@@ -116,6 +116,38 @@ func TestLoadDoesNotFillTheCache(tt *testing.T) {
 	}
 }
 
+// The last pages that an earlier reader has cached are marked, and a read of them would start readahead.
+func TestLoadUpToTheEndOfTheCacheDoesNotFillIt(tt *testing.T) {
+	t := modelRig{tt}
+	want := t.tensor("a", swap.U8, 80<<20)
+	path, engine := t.write(t.path("m.safetensors"), []swap.Tensor{want}, nil), t.engine("")
+	m := t.open(path, engine)
+	t.evict(path, 0)
+	t.warm(path, 0, 44<<20)
+	cached := t.settledCache(path)
+	for _, n := range []int{8 << 20, cached - os.Getpagesize()} {
+		got := make([]byte, n)
+		_, err := m.LoadRange(t.Context(), "a", got, 0)
+		if t.check(err); !bytes.Equal(got, want.Data[:n]) {
+			t.Errorf("the first %d bytes are wrong", n)
+		}
+		if read, now := engine.Stats().BytesRead, t.settledCache(path); read > 0 || now > cached {
+			t.Errorf("of %d bytes, %d came from the disk, and the cache went from %d to %d", n, read, cached, now)
+		}
+	}
+}
+
+func TestLoadOfALargeTruncatedCachedFile(tt *testing.T) {
+	t := modelRig{tt}
+	path := t.write(t.path("m"), []swap.Tensor{t.tensor("a", swap.U8, 9<<20), t.tensor("b", swap.U8, 1001)}, nil)
+	m := t.open(path, nil)
+	t.loadAll(m)
+	info, err := os.Stat(path)
+	t.check(errors.Join(err, os.Truncate(path, info.Size()-1)))
+	_, err = m.LoadAll(t.Context())
+	t.wantError(err, io.ErrUnexpectedEOF, "b")
+}
+
 func TestImportUsesTheCacheAndDoesNotFillIt(tt *testing.T) {
 	t := modelRig{tt}
 	path, tensors := t.windowModel()

@@ -74,6 +74,26 @@ func (c *Cache) View(off, n int64, use func([]byte)) bool {
 	return !faults(func() { use(c.mem[off : off+n : off+n]) })
 }
 
+// maxReadahead is more than the kernel reads ahead, at any usual read_ahead_kb.
+const maxReadahead = 32 << 20
+
+// OpenRange opens the Cache's file fd again, for ordinary reads of the n bytes at off.
+// They are faster than View, which has to map each page. It returns nil unless those
+// bytes are cached, and also all bytes that readahead could reach from them.
+func (c *Cache) OpenRange(fd int, off, n int64) *os.File {
+	file, err := os.Open(PathOf(fd))
+	if err != nil {
+		return nil
+	}
+	// The check comes last, because FUSE and NFS may empty a file's cache when it is opened.
+	if unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM) != nil || !c.Has(off, n) ||
+		off+n < int64(len(c.mem)) && !c.Has(off+n, min(maxReadahead, int64(len(c.mem))-off-n)) {
+		_ = file.Close()
+		return nil
+	}
+	return file
+}
+
 // Close ends the mapping.
 func (c *Cache) Close() {
 	if c != nil {
