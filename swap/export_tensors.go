@@ -100,7 +100,7 @@ func (x *export) writeFile(ctx context.Context, w io.Writer, l safetensors.Layou
 		return err
 	}
 	dst := &countedWriter{w: w, count: &x.count}
-	err := x.transfers.Read(ctx, func(yield func(transfer.Job) bool) {
+	err := x.transfers.ReadFarAhead(ctx, func(yield func(transfer.Job) bool) {
 		for _, i := range l.Order {
 			job := streamTo(dst, x.hold.Tensor(i))
 			if stored := x.hold.Entries[i]; stored.DType != x.entries[i].DType {

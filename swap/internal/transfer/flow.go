@@ -18,8 +18,10 @@ import (
 const (
 	// WaveSize is how much is submitted at once. Larger transfers are no faster.
 	WaveSize = 4 << 20
-	// FlowScratch is the most scratch memory that one call holds.
+	// FlowScratch is the most scratch memory that one call holds, except for ReadFarAhead.
 	FlowScratch = 32 << 20
+	// farAheadScratch leaves some of the shared scratch memory to other calls.
+	farAheadScratch = 48 << 20
 
 	maxWaves = 64 // in flight for one flow
 	// A lone request up to this size is made on the caller's thread.

@@ -78,17 +78,23 @@ func Part(t format.Tensor, start int64, memory []byte) Job {
 
 // Read runs jobs that read, and returns the first error.
 func (s *Scheduler) Read(ctx context.Context, jobs iter.Seq[Job]) error {
-	return s.run(ctx, false, jobs)
+	return s.run(ctx, false, FlowScratch, jobs)
+}
+
+// ReadFarAhead is Read for jobs whose Copy writes to a disk. It keeps more reads
+// in flight, because they wait behind those writes.
+func (s *Scheduler) ReadFarAhead(ctx context.Context, jobs iter.Seq[Job]) error {
+	return s.run(ctx, false, farAheadScratch, jobs)
 }
 
 // Write runs jobs that write, and returns the first error.
 func (s *Scheduler) Write(ctx context.Context, jobs iter.Seq[Job]) error {
-	return s.run(ctx, true, jobs)
+	return s.run(ctx, true, FlowScratch, jobs)
 }
 
-func (s *Scheduler) run(ctx context.Context, write bool, jobs iter.Seq[Job]) error {
+func (s *Scheduler) run(ctx context.Context, write bool, scratch int64, jobs iter.Seq[Job]) error {
 	var onDevices []Job
-	f := s.newFlow(ctx, write, FlowScratch)
+	f := s.newFlow(ctx, write, scratch)
 	return f.run(func() {
 		for j := range jobs {
 			switch {
