@@ -17,7 +17,11 @@ import (
 )
 
 func testRig(t *testing.T, dir string) *rig {
-	r := &rig{ctx: t.Context(), dir: folder{path: dir}, size: 4 * mib, setup: new(Setup)}
+	opened, err := openFolder(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &rig{ctx: t.Context(), dir: opened, size: 4 * mib, setup: new(Setup)}
 	t.Cleanup(func() {
 		if err := r.close(); err != nil {
 			t.Error(err)

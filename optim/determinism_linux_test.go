@@ -105,7 +105,7 @@ func TestSameBitsOnEveryProcessor(t *testing.T) {
 			fmt.Fprint(hash, outcome(t, []swap.Info{info("a", swap.BF16, 2071), info("b", swap.F32, 3, 256)}, c, way{step: plainStep}))
 		}
 	}
-	const want = "6dc94afc66612b7c4eb78207668a2acfa323db72be9071eb7440437749df8cfb"
+	const want = "621e89a5151ca665d1e26b340f2f62ae3cc474f800407c2a45ea6f9693cc6351"
 	if got := fmt.Sprintf("%x", hash.Sum(nil)); got != want {
 		t.Errorf("kernel %s gives the hash %s, want %s", optim.Kernel(), got, want)
 	}

@@ -75,11 +75,14 @@ func TestSnapshotsCopyNothingAndFreeOnlyTheirOwn(t *testing.T) {
 		wantError(t, s.Revert(ctx, name), fs.ErrNotExist)
 		wantError(t, s.DeleteSnapshot(ctx, name), fs.ErrNotExist)
 	}
-	for _, name := range []string{"", "\xff", "__metadata__"} {
+	for _, name := range []string{"\xff", "__metadata__"} {
 		if err := s.Rename("own", name); err == nil || !strings.Contains(err.Error(), "the new name") {
 			t.Errorf("%q: %v", name, err)
 		}
 	}
+	noError(t, s.Rename("own", "")) // unlike a snapshot's name, a tensor's may be empty
+	_, err := s.Stat("")
+	noError(t, err)
 }
 
 func TestSmallCommitWritesLittleOfALargeCatalog(t *testing.T) {

@@ -45,7 +45,7 @@ func (t rig) peakMemory() (n int64) {
 	return n << 10
 }
 
-func TestExportFollowsTheUmask(tt *testing.T) {
+func TestExportFollowsTheUmaskOrTheReplacedFile(tt *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o027))
 	t := rig{tt, tt.TempDir()}
 	s := t.openStore(swap.Options{Temporary: true})
@@ -58,8 +58,12 @@ func TestExportFollowsTheUmask(tt *testing.T) {
 		t.Fatalf("the exports made %v", entries)
 	}
 	for _, entry := range entries {
+		want := os.FileMode(0o640)
+		if entry.Name() == modelName {
+			want = 0o600
+		}
 		info, err := entry.Info()
-		if t.check(err); info.Mode() != 0o640 {
+		if t.check(err); info.Mode() != want {
 			t.Errorf("%s has mode %v", entry.Name(), info.Mode())
 		}
 	}
