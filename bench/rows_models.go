@@ -63,7 +63,7 @@ func loadAllRow(r *rig) ([]side, error) {
 				return err
 			})
 		}}
-		// Each load has to get its pages from the kernel, as in a new process.
+		// Each load has to get its pages from the kernel. Unlike in a new process, make also clears them.
 		b.after = func() error { tensors = nil; debug.FreeOSMemory(); return nil }
 		b.verify = func() error { return cmp.Or(b.before(), b.do(), m.verifyLoaded(tensors), b.after()) }
 		return r.timed(name, b)
@@ -80,7 +80,7 @@ func loadAllRow(r *rig) ([]side, error) {
 	}, nil
 }
 
-// conversionRow holds an import or an export against the copy of a file. A cast is ""
+// conversionRow compares an import or an export with the copy of a file. A cast is ""
 // for none. Like the copy, the work counts the mean of the bytes read and written.
 func conversionRow(work func(m modelFile, cast swap.DType) (batch, error), aligned bool, cast swap.DType) func(*rig) ([]side, error) {
 	return func(r *rig) ([]side, error) {

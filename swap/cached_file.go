@@ -34,8 +34,8 @@ func openCached(engine *aio.Engine, file *aio.File) cachedFile {
 // end. It asks for the last byte, because reading the header caches a file's start.
 func (c cachedFile) mayHave(end int64) bool { return c.cache.Has(end-1, 1) }
 
-// view calls use with the n bytes at off if all are cached, and reports whether it
-// saw all of them right. They are valid only during the call, and only for Go code.
+// view calls use with the n bytes at off, if all are cached. It returns false if they are
+// not, or if the file was truncated. The bytes are valid only during the call, and only for Go code.
 func (c cachedFile) view(off, n int64, use func([]byte)) bool {
 	if !c.cache.View(off, n, use) {
 		return false
@@ -44,7 +44,7 @@ func (c cachedFile) view(off, n int64, use func([]byte)) bool {
 	return err == nil && size >= off+n
 }
 
-// openRange returns a file for reads of the n bytes at off, or nil if they could add to the cache.
+// openRange returns a file for reads of the n bytes at off, or nil if such reads could add to the cache.
 func (c cachedFile) openRange(off, n int64) (file *os.File) {
 	_ = c.file.Control(func(fd uintptr) error { // fails only for a closed file
 		file = c.cache.OpenRange(int(fd), off, n)

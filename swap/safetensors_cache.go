@@ -144,7 +144,7 @@ func (w *window) copyFrom(file []byte) {
 	}
 }
 
-// inParallel calls do for 0 to n-1 on so many cores, and starts the calls in that order.
+// inParallel calls do for 0 to n-1 on at most the given number of cores, and starts the calls in that order.
 func inParallel(n, cores int, do func(i int)) {
 	// A goroutine for each call would leave a core idle between two calls.
 	var next atomic.Int64

@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -146,6 +148,43 @@ func TestLoadOfALargeTruncatedCachedFile(tt *testing.T) {
 	t.check(errors.Join(err, os.Truncate(path, info.Size()-1)))
 	_, err = m.LoadAll(t.Context())
 	t.wantError(err, io.ErrUnexpectedEOF, "b")
+}
+
+func TestOpenCachesOnlyTheHeaders(tt *testing.T) {
+	t := modelRig{tt}
+	path := t.write(t.path("m.safetensors"), []swap.Tensor{t.tensor("a", swap.U8, 4<<20)}, nil)
+	t.evict(path, 0)
+	if t.open(path, nil); t.settledCache(path) > os.Getpagesize() {
+		t.Errorf("%d bytes are cached", t.settledCache(path))
+	}
+
+	// Both files hold the same piece, so the open has to compare them.
+	whole := t.tensor("a", swap.U8, 9, 1<<20+1)
+	dir := t.writePieces(slices.Concat(rowShards(1, whole), rowShards(1, whole)))
+	paths, err := filepath.Glob(filepath.Join(dir, "*.safetensors"))
+	if t.check(err); len(paths) != 2 {
+		t.Fatalf("the folder has %q", paths)
+	}
+	for _, path := range paths {
+		t.evict(path, 0)
+	}
+	t.wantAll(t.open(dir, nil), []swap.Tensor{whole})
+	for _, path := range paths {
+		if n := t.settledCache(path); n > os.Getpagesize() {
+			t.Errorf("%d bytes of %s are cached", n, path)
+		}
+	}
+}
+
+// The race detector would see two cores copy to the same memory.
+func TestCachedLoadOfOneTensorTwice(tt *testing.T) {
+	t := modelRig{tt}
+	want := []swap.Tensor{t.tensor("a", swap.U8, 9<<20)}
+	m := t.open(t.write(t.path("m"), want, nil), nil)
+	shared, own := swap.Tensor{Info: want[0].Info, Data: make([]byte, 9<<20)}, swap.Tensor{Info: want[0].Info, Data: make([]byte, 9<<20)}
+	t.check(m.Load(t.Context(), []swap.Tensor{shared, own, shared}))
+	t.same([]swap.Tensor{shared}, want)
+	t.same([]swap.Tensor{own}, want)
 }
 
 func TestImportUsesTheCacheAndDoesNotFillIt(tt *testing.T) {

@@ -109,7 +109,13 @@ func (m *Safetensors) load(ctx context.Context, do func() error) error {
 // read fills reads, and copies what is cached while the disk works on the rest.
 func (m *Safetensors) read(ctx context.Context, reads []modelRead, submit func(context.Context, []modelRead) func() error) error {
 	// In file order, small neighbours merge into one request.
-	slices.SortFunc(reads, func(a, b modelRead) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off)) })
+	slices.SortFunc(reads, func(a, b modelRead) int {
+		return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.off, b.off), cmp.Compare(pinned.Addr(a.data), pinned.Addr(b.data)))
+	})
+	// A tensor may be asked for twice into the same memory, which two cores must not write at once.
+	reads = slices.CompactFunc(reads, func(a, b modelRead) bool {
+		return len(a.data) > 0 && len(a.data) == len(b.data) && pinned.Addr(a.data) == pinned.Addr(b.data)
+	})
 	cached, direct := m.splitCached(reads)
 	wait := submit(ctx, direct)
 	if left := m.copyCached(ctx, cached); len(left) > 0 {
@@ -170,7 +176,8 @@ func (r *modelRead) leadsTo(next *modelRead) bool {
 		len(next.data) <= len(spare) && pinned.Addr(next.data) == pinned.Addr(spare)
 }
 
-// failedRead names the tensor at which op failed, which was for run i of the joined reads.
+// failedRead returns the error of op, with the name of the tensor at which it failed.
+// The op was made for the i-th result of joined(reads).
 func failedRead(reads []modelRead, i int, op *aio.Op) error {
 	for _, run := range joined(reads) {
 		if i--; i < 0 {

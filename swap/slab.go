@@ -33,9 +33,9 @@ type spot struct {
 	off   int64 // of its bytes in their file
 }
 
-// place returns where s starts in a slab that is used up to end. Where the
-// elements allow it, that is aligned like s.off, so the disk needs no copy. Small
-// tensors that follow in the file then are too, without any padding.
+// place returns where the tensor starts in a slab that is used up to end. If its
+// elements allow it, a large tensor gets the alignment that it has in the file, so
+// that the disk can fill it without a copy. Small tensors get no such padding.
 func (s spot) place(end int64) int64 {
 	if s.off%s.align == 0 && (end == 0 || s.size >= minPadded) {
 		return end + (s.off-end)&(directAlign-1)

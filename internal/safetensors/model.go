@@ -11,6 +11,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/internal/textfile"
 )
@@ -184,6 +185,7 @@ func (m *Model) add(path string) error {
 		return err
 	}
 	defer f.Close()
+	sysio.AdviseRandom(f) // or readahead would put tensors in the page cache
 	h, err := readHeader(f, info.Size(), &m.total)
 	if err != nil {
 		return about(path, err)

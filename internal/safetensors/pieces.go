@@ -1,13 +1,10 @@
 package safetensors
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
-	"os"
 	"regexp"
 	"slices"
 	"sort"
@@ -160,7 +157,9 @@ func checkNumbers(files []string) error {
 func (m *Model) assemble(ctx context.Context, blocks map[string][]*block, names []string) error {
 	m.pieces = make(map[string][]Piece)
 	entries := make([][]Entry, len(m.Shards))
-	same := func(kept, other *block) error { return m.compare(ctx, kept, other) }
+	duplicates := comparer{shards: m.Shards}
+	defer duplicates.close()
+	same := func(kept, other *block) error { return duplicates.compare(ctx, kept, other) }
 	for _, shard := range m.Shards {
 		for _, e := range shard.Entries {
 			own := blocks[e.Name]
@@ -190,35 +189,5 @@ func (m *Model) assemble(ctx context.Context, blocks map[string][]*block, names 
 		shard.sortEntries()
 	}
 	m.locate()
-	return nil
-}
-
-// compare fails unless two blocks of one size have the same bytes.
-func (m *Model) compare(ctx context.Context, a, b *block) error {
-	var readers [2]io.Reader
-	var buffers [2][]byte
-	for i, x := range []*block{a, b} {
-		shard := m.Shards[x.shard]
-		f, err := os.Open(shard.Path)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		readers[i], buffers[i] = io.NewSectionReader(f, shard.DataStart+x.Offset, x.Size), make([]byte, min(x.Size, 1<<20))
-	}
-	for left := a.Size; left > 0; left -= int64(len(buffers[0])) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		for i, x := range []*block{a, b} {
-			buffers[i] = buffers[i][:min(left, int64(len(buffers[i])))]
-			if _, err := io.ReadFull(readers[i], buffers[i]); err != nil {
-				return fmt.Errorf("reading %v: %w", x, err)
-			}
-		}
-		if !bytes.Equal(buffers[0], buffers[1]) {
-			return fmt.Errorf("%v is in %q too, with other bytes", a, b.file)
-		}
-	}
 	return nil
 }

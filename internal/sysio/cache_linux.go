@@ -85,9 +85,9 @@ func (c *Cache) OpenRange(fd int, off, n int64) *os.File {
 	if err != nil {
 		return nil
 	}
+	AdviseRandom(file)
 	// The check comes last, because FUSE and NFS may empty a file's cache when it is opened.
-	if unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM) != nil || !c.Has(off, n) ||
-		off+n < int64(len(c.mem)) && !c.Has(off+n, min(maxReadahead, int64(len(c.mem))-off-n)) {
+	if !c.Has(off, n) || off+n < int64(len(c.mem)) && !c.Has(off+n, min(maxReadahead, int64(len(c.mem))-off-n)) {
 		_ = file.Close()
 		return nil
 	}

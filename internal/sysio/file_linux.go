@@ -192,6 +192,9 @@ func DropCache(f *os.File) error {
 	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
+// AdviseRandom asks that a read of f fetches no more than it needs.
+func AdviseRandom(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM) }
+
 // Truncate sets the file's length.
 func Truncate(fd int, size int64) error {
 	return uninterrupted(func() error { return unix.Ftruncate(fd, size) })

@@ -31,6 +31,7 @@ func Close(int) error                                  { return Supported() }
 func Stat(int) (FileInfo, error)                       { return FileInfo{}, Supported() }
 func Transfer(int, bool, [][]byte, int64) (int, error) { return 0, Supported() }
 func Sync(int) error                                   { return Supported() }
+func AdviseRandom(*os.File)                            {}
 func DropCache(*os.File) error                         { return Supported() }
 func Truncate(int, int64) error                        { return Supported() }
 func Allocate(int, int64, int64) error                 { return Supported() }
