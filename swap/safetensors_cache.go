@@ -6,7 +6,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 const (
@@ -94,7 +95,7 @@ func (m *Safetensors) copyCached(ctx context.Context, windows []window) (left []
 		rest = rest[n:]
 	}
 	windows = slices.DeleteFunc(windows, func(w window) bool { return w.reads == nil })
-	inParallel(len(windows), runtime.GOMAXPROCS(0), func(i int) {
+	transfer.InParallel(len(windows), min(runtime.GOMAXPROCS(0), maxLoaders), func(i int) {
 		w := &windows[i]
 		if ctx.Err() == nil && m.cached(w.reads[0].shard).view(w.start, w.end-w.start, w.copyFrom) {
 			w.reads = nil
@@ -122,7 +123,7 @@ func (m *Safetensors) readCached(ctx context.Context, windows []window) {
 		return
 	}
 	defer file.Close()
-	inParallel(len(windows), runtime.GOMAXPROCS(0), func(i int) {
+	transfer.InParallel(len(windows), min(runtime.GOMAXPROCS(0), maxLoaders), func(i int) {
 		if w := &windows[i]; ctx.Err() == nil && len(w.reads) <= maxWindowReads && w.readFrom(file) {
 			w.reads = nil
 		}
@@ -142,21 +143,4 @@ func (w *window) copyFrom(file []byte) {
 	for _, r := range w.reads {
 		copy(r.data, file[r.off-w.start:])
 	}
-}
-
-// inParallel calls do for 0 to n-1 on at most the given number of cores, and starts the calls in that order.
-func inParallel(n, cores int, do func(i int)) {
-	// A goroutine for each call would leave a core idle between two calls.
-	var next atomic.Int64
-	work := func() {
-		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-			do(i)
-		}
-	}
-	var others sync.WaitGroup
-	for range min(n, cores, maxLoaders) - 1 {
-		others.Go(work)
-	}
-	work()
-	others.Wait()
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/internal/safetensors"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // LoadAll reads all tensors, in the order of Infos, into memory that it
@@ -80,7 +81,7 @@ func (m *Safetensors) submitFresh(ctx context.Context, reads []modelRead) (wait 
 		batches, reads = append(batches, reads[:n]), reads[n:]
 	}
 	waits := make([]func() error, len(batches))
-	inParallel(len(batches), runtime.GOMAXPROCS(0)/2, func(i int) {
+	transfer.InParallel(len(batches), min(runtime.GOMAXPROCS(0)/2, maxLoaders), func(i int) {
 		for r := range joined(batches[i]) {
 			if ctx.Err() == nil {
 				sysio.FaultIn(r.data)

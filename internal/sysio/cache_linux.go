@@ -81,13 +81,16 @@ const maxReadahead = 32 << 20
 // They are faster than View, which has to map each page. It returns nil unless those
 // bytes are cached, and also all bytes that readahead could reach from them.
 func (c *Cache) OpenRange(fd int, off, n int64) *os.File {
+	if c == nil {
+		return nil
+	}
 	file, err := os.Open(PathOf(fd))
 	if err != nil {
 		return nil
 	}
 	AdviseRandom(file)
 	// The check comes last, because FUSE and NFS may empty a file's cache when it is opened.
-	if !c.Has(off, n) || off+n < int64(len(c.mem)) && !c.Has(off+n, min(maxReadahead, int64(len(c.mem))-off-n)) {
+	if rest := max(int64(len(c.mem))-off-n, 0); !c.Has(off, n+min(rest, maxReadahead)) {
 		_ = file.Close()
 		return nil
 	}

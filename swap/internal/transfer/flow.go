@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
@@ -285,20 +284,11 @@ func (f *flow) errorOf(w *wave, i int, errs []error) error {
 // sumAll computes the checksums that a write still lacks, on all cores and while
 // the disk works.
 func (f *flow) sumAll() {
-	var next atomic.Int64
-	work := func() {
-		for i := next.Add(1) - 1; i < int64(len(f.inFlight)); i = next.Add(1) - 1 {
-			if w := f.inFlight[i]; w.settled == nil {
-				f.sum(w)
-			}
+	InParallel(len(f.inFlight), min(len(f.inFlight)/2, f.cores), func(i int) {
+		if w := f.inFlight[i]; w.settled == nil {
+			f.sum(w)
 		}
-	}
-	var helpers sync.WaitGroup
-	for range min(len(f.inFlight)/2, f.cores) - 1 {
-		helpers.Go(work)
-	}
-	work()
-	helpers.Wait()
+	})
 }
 
 // finish completes all that was queued and returns the first error.
