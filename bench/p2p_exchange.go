@@ -59,6 +59,9 @@ func (x *exchange) run(dir folder, opts P2POptions) (err error) {
 		return err
 	}
 	if most := x.comms[0].MaxSize(); opts.Size > most {
+		if !opts.Custom {
+			return fmt.Errorf("--io_size is %s, and HCCL moves less than %s at once", size.Format(opts.Size), size.Format(most+1))
+		}
 		return fmt.Errorf("--io_size is %s, and the custom operators move less than HCCL_BUFFSIZE (%s) at once: lower the one or raise the other",
 			size.Format(opts.Size), size.Format(most+1))
 	}
@@ -67,7 +70,7 @@ func (x *exchange) run(dir folder, opts P2POptions) (err error) {
 	}
 	rounds := p2pRounds
 	if opts.Custom {
-		// Some revisions of the operators appear to work only once for each communicator.
+		// The operators make only one transfer on each communicator.
 		rounds = 1
 		if err := x.connect(true); err != nil {
 			return err

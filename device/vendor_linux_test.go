@@ -1,8 +1,10 @@
 package device_test
 
 import (
+	"debug/elf"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -100,5 +102,38 @@ func TestRealCUDAStub(t *testing.T) {
 	}
 	if _, after, _ := strings.Cut(err.Error(), "cuInit"); !strings.Contains(after, "34") {
 		t.Errorf("got %v; want cuInit to fail with 34", err)
+	}
+}
+
+// A misspelt optional symbol would pass for an old driver, so every name in the
+// bindings is looked up in the stub.
+func TestRealCUDAStubHasEverySymbol(t *testing.T) {
+	stub, err := elf.Open(onlyMatch(t, condaPrefix(t)+"/targets/*/lib/stubs/libcuda.so"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stub.Close()
+	symbols, err := stub.DynamicSymbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile("cuda/driver_linux.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	has := func(name string) bool {
+		return slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == name })
+	}
+	optional := 0
+	for _, m := range regexp.MustCompile(`(Optional|Symbol)\("(\w+)"\)`).FindAllStringSubmatch(string(source), -1) {
+		if m[1] == "Optional" {
+			optional++
+		}
+		if name := m[2]; !has(name) || has(name+"_v2") {
+			t.Errorf("the stub lacks %s, or has it as _v2 too", name)
+		}
+	}
+	if optional == 0 {
+		t.Error("no optional symbol was found in the bindings")
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime"
 	"sync"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,8 +20,11 @@ import (
 )
 
 const (
-	errRepeatInit = 100002
-	errNoDevice   = 207004
+	errRepeatInit          = 100002
+	errOtherContext        = 107003
+	errAPINotSupported     = 200001
+	errFeatureNotSupported = 207000
+	errNoDevice            = 207004
 
 	mallocHugeFirst = 0
 	registerFlags   = 0x2 | 0x10000000 // mapped and pinned
@@ -31,17 +33,27 @@ const (
 
 // acl holds the functions of AscendCL.
 type acl struct {
-	init, count, message                      dl.Func
-	newContext, setContext, destroyContext    dl.Func
-	alloc, free, copySync, copyAsync          dl.Func
-	newStream, synchronize, destroyStream     dl.Func
-	version, register, unregister, query, end dl.Func // optional
+	init, count, message                   dl.Func
+	newContext, setContext, destroyContext dl.Func
+	alloc, free, copySync, copyAsync       dl.Func
+	newStream, synchronize, destroyStream  dl.Func
+
+	// These are optional.
+	version, setDevice, resetDevice                    dl.Func
+	register, unregister, allocHost, freeHost          dl.Func
+	queryStream, abortStream, captureMode, captureInfo dl.Func
+	newEvent, record, queryEvent, destroyEvent         dl.Func
 }
 
 func (a *acl) bind(lib *dl.Library) error {
 	a.version = lib.Optional("aclrtGetVersion")
 	a.register, a.unregister = lib.Optional("aclrtHostRegisterV2"), lib.Optional("aclrtHostUnregister")
-	a.query, a.end = lib.Optional("aclrtStreamQuery"), lib.Optional("aclrtDestroyStreamForce")
+	a.setDevice, a.resetDevice = lib.Optional("aclrtSetDevice"), lib.Optional("aclrtResetDevice")
+	a.allocHost, a.freeHost = lib.Optional("aclrtMallocHost"), lib.Optional("aclrtFreeHost")
+	a.queryStream, a.abortStream = lib.Optional("aclrtStreamQuery"), lib.Optional("aclrtStreamAbort")
+	a.captureMode, a.captureInfo = lib.Optional("aclmdlRICaptureThreadExchangeMode"), lib.Optional("aclmdlRICaptureGetInfo")
+	a.newEvent, a.destroyEvent = lib.Optional("aclrtCreateEventExWithFlag"), lib.Optional("aclrtDestroyEvent")
+	a.record, a.queryEvent = lib.Optional("aclrtRecordEvent"), lib.Optional("aclrtQueryEventStatus")
 	return lib.Resolve(
 		a.init.Symbol("aclInit"),
 		a.count.Symbol("aclrtGetDeviceCount"),
@@ -99,8 +111,8 @@ func load() (r cann, err error) {
 	}
 	r.Library = lib.Path
 	r.Driver = func(index int) accel.Driver { return &driver{acl: a, index: C.int32_t(index)} }
-	if a.query.Addr != nil && a.end.Addr != nil {
-		r.waiter = a
+	if dl.Need(a.queryStream, a.abortStream) == nil {
+		r.aborter = a
 	}
 
 	runtime.LockOSThread() // for check; none of these calls sets a context
@@ -123,38 +135,21 @@ func load() (r cann, err error) {
 	return r, nil
 }
 
-func (a *acl) idle(s accel.Stream) (bool, error) {
-	var status C.int
-	err := a.check(a.query, C.acl_query(a.query.Addr, unsafe.Pointer(s), &status))
-	return status == 0, err
+// abort never falls back to aclrtDestroyStreamForce, which leaves the work running.
+func (a *acl) abort(s accel.Stream) (aborted bool, err error) {
+	if err := a.withHandle(a.abortStream, unsafe.Pointer(s)); unsupported(err) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	// The manual wants this before the stream is destroyed. It may report the abort as an error.
+	_ = a.withHandle(a.synchronize, unsafe.Pointer(s))
+	return true, nil
 }
-
-func (a *acl) abort(s accel.Stream) error { return a.withHandle(a.end, unsafe.Pointer(s)) }
-
-// pause is finer than time.Sleep, which takes a millisecond in an idle process.
-func (*acl) pause(d time.Duration) { _ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) }
 
 func (a *acl) withHandle(f dl.Func, handle unsafe.Pointer) error {
 	return a.check(f, C.acl_with_handle(f.Addr, handle))
 }
-
-// A driver is the accel.Driver of one NPU. It has a context of its own, and
-// leaves the default one, which is counted, to others in the process.
-type driver struct {
-	*acl
-	index C.int32_t
-	ctx   unsafe.Pointer
-}
-
-func (d *driver) Open() error {
-	var ctx unsafe.Pointer
-	err := d.check(d.newContext, C.acl_create_context(d.newContext.Addr, &ctx, d.index)) //nolint:gocritic // cgo's pointer check has 0 == 0
-	d.ctx = ctx
-	return err
-}
-
-func (d *driver) Bind() error  { return d.withHandle(d.setContext, d.ctx) }
-func (d *driver) Close() error { return d.withHandle(d.destroyContext, d.ctx) }
 
 func (d *driver) Alloc(size int64) (uintptr, error) {
 	var addr C.uintptr_t
@@ -164,6 +159,21 @@ func (d *driver) Alloc(size int64) (uintptr, error) {
 
 func (d *driver) Free(addr uintptr) error {
 	return d.check(d.free, C.acl_free(d.free.Addr, C.uintptr_t(addr)))
+}
+
+func (d *driver) AllocHost(size int) ([]byte, error) {
+	if err := dl.Need(d.allocHost, d.freeHost); err != nil {
+		return nil, err
+	}
+	var p unsafe.Pointer
+	if err := d.check(d.allocHost, C.acl_malloc_host(d.allocHost.Addr, &p, C.size_t(size))); err != nil { //nolint:gocritic // cgo's pointer check has 0 == 0
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(p), size), nil
+}
+
+func (d *driver) FreeHost(p []byte) error {
+	return d.check(d.freeHost, C.acl_with_host(d.freeHost.Addr, (*C.uint8_t)(unsafe.SliceData(p))))
 }
 
 func (d *driver) Register(p []byte) error {
@@ -193,7 +203,7 @@ func kernelRegisters(release string) error {
 }
 
 func (d *driver) Unregister(p []byte) error {
-	return d.check(d.unregister, C.acl_unregister(d.unregister.Addr, (*C.uint8_t)(&p[0])))
+	return d.check(d.unregister, C.acl_with_host(d.unregister.Addr, (*C.uint8_t)(&p[0])))
 }
 
 func (d *driver) NewStream() (accel.Stream, error) {

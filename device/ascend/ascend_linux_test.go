@@ -22,6 +22,14 @@ var vendor = contract.Vendor[*Memory, *Device]{
 		Alloc: "aclrtMalloc", Free: "aclrtFree", Register: "aclrtHostRegisterV2", Unregister: "aclrtHostUnregister",
 		NewStream: "aclrtCreateStream", Synchronize: "aclrtSynchronizeStream",
 		QueueToDevice: "aclrtMemcpyAsync", QueueToHost: "aclrtMemcpyAsync",
+		Retain: "aclrtSetDevice", Release: "aclrtResetDevice", CaptureMode: "aclmdlRICaptureThreadExchangeMode",
+		NewEvent: "aclrtCreateEventExWithFlag", Record: "aclrtRecordEvent", QueryEvent: "aclrtQueryEventStatus",
+	},
+	NotSupported: 207000,
+	Optional: []string{
+		"aclrtSetDevice", "aclrtResetDevice", "aclrtStreamAbort", "aclrtStreamQuery", "aclrtGetVersion",
+		"aclrtHostRegisterV2", "aclrtMallocHost", "aclrtFreeHost", "aclmdlRICaptureThreadExchangeMode", "aclmdlRICaptureGetInfo",
+		"aclrtCreateEventExWithFlag", "aclrtRecordEvent", "aclrtQueryEventStatus", "aclrtDestroyEvent",
 	},
 }
 
@@ -137,5 +145,24 @@ func TestSignalSettingIsKept(t *testing.T) {
 	t.Setenv("ASCEND_COREDUMP_SIGNAL", "11")
 	if must(t, errOf(Probe())); os.Getenv("ASCEND_COREDUMP_SIGNAL") != "11" {
 		t.Error("the user's setting was replaced")
+	}
+}
+
+func TestWaitForAStreamThatTakesNoEvent(t *testing.T) {
+	for name, omit := range map[string][]string{"own context": nil, "no events": {"aclrtCreateEventExWithFlag"}} {
+		t.Run(name, func(t *testing.T) {
+			caller := contract.NewCaller(t, vendortest.Ascend(t, 1, omit...), 0, omit == nil)
+			d, stream := openAll(t)[0], caller.NewStream()
+			src, dst := holding(t, d, []byte{7}), holding(t, d, []byte{0})
+			caller.Launch(stream, dst, src)
+			event := caller.Record(stream)
+			forStream := vendortest.Start(func() error { return dst.WaitStream(t.Context(), stream) })
+			forEvent := vendortest.Start(func() error { return dst.WaitEvent(t.Context(), event) })
+			vendortest.StillRunning(t, "WaitStream", forStream)
+			vendortest.StillRunning(t, "WaitEvent", forEvent)
+			caller.Finish(stream)
+			must(t, errors.Join(<-forStream, <-forEvent))
+			wantContents(t, dst, []byte{7})
+		})
 	}
 }

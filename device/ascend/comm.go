@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/nvmeaio/nvmeaio/device/internal/accel"
 )
@@ -40,17 +39,19 @@ func (c *Comm) Rank() int { return c.rank }
 // Ranks returns the number of ranks.
 func (c *Comm) Ranks() int { return c.ranks }
 
-// MaxSize returns the most bytes that one transfer can move. Only the custom
-// operators have a limit: just under HCCL_BUFFSIZE, which is 200 MiB by default.
+// MaxSize returns the most bytes that one transfer can move. That is one less
+// than 32 GiB or, for the custom operators, than HCCL_BUFFSIZE (200 MiB by default).
 func (c *Comm) MaxSize() int64 { return c.link.maxSize }
 
 // Send sends all of m, which must be on c's Device, to the rank peer. For a part
 // of m, use [Device.Wrap].
 //
-// It returns only when the transfer has ended. When ctx ends, the transfer is
-// aborted where CANN can do so, and else waits for its peer or HCCL's timeout.
-// Once a transfer has started and failed, the ranks are out of step, and all
-// later ones on c fail.
+// It does not wait for the caller's kernels: see [Memory.WaitStream].
+//
+// It returns only when the NPU has no more use for m. When ctx ends, the transfer
+// is aborted where CANN and the chip can do so. Elsewhere it goes on until it has
+// arrived, which is no error, or until HCCL's timeout. Once a transfer has started
+// and failed, the ranks are out of step, and all later ones on c fail.
 func (c *Comm) Send(ctx context.Context, m *Memory, peer int) error {
 	return c.fail("send to", peer, c.transfer(ctx, true, m, peer))
 }
@@ -94,17 +95,10 @@ func (c *Comm) transfer(ctx context.Context, send bool, m *Memory, peer int) err
 		if m.Size() == 0 {
 			return nil
 		}
-		if err := c.link.admit(m.Size(), peer); err != nil {
+		if err := c.link.admit(m.Size()); err != nil {
 			return err
 		}
-		c.broken = c.thread.Do(func() error {
-			return c.thread.Run(func(s accel.Stream) error {
-				if err := c.link.queue(c.handle, send, m.Addr(), m.Size(), peer, s); err != nil {
-					return c.abort(s, err)
-				}
-				return c.watch(ctx, s)
-			})
-		})
+		c.broken = c.thread.Do(func() error { return c.run(ctx, send, m, peer) })
 		return c.broken
 	})
 }
@@ -114,38 +108,6 @@ func (c *Comm) interrupted(ctx context.Context) error {
 		return errCommClosed
 	}
 	return ctx.Err()
-}
-
-// watch returns when the stream is idle or has been aborted. Without a waiter
-// it leaves the wait to the synchronize that follows.
-func (c *Comm) watch(ctx context.Context, s accel.Stream) error {
-	acl := c.device.acl
-	if acl == nil {
-		return nil
-	}
-	for start := time.Now(); ; {
-		idle, err := acl.idle(s)
-		if err == nil && idle {
-			return nil
-		}
-		if err = errors.Join(err, c.interrupted(ctx), c.link.backgroundError(c.handle)); err != nil {
-			return c.abort(s, err)
-		}
-		// The pauses add a few percent to a transfer of any length.
-		acl.pause(min(time.Since(start)/32, 5*time.Millisecond))
-	}
-}
-
-// abort drops the stream's work where the runtime can, and returns cause.
-func (c *Comm) abort(s accel.Stream, cause error) error {
-	if c.device.acl == nil {
-		return cause
-	}
-	err := c.device.acl.abort(s)
-	if err == nil {
-		c.thread.ForgetStream()
-	}
-	return errors.Join(cause, err)
 }
 
 // Close ends a transfer under way as its context would, and destroys c's end of
@@ -158,9 +120,7 @@ func (c *Comm) Close() (err error) {
 		c.end()
 		c.turn <- struct{}{}
 		defer func() { <-c.turn }()
-		if c.handle != nil {
-			err = c.thread.Do(func() error { return c.link.destroy(c.handle) })
-		}
+		err = c.thread.Do(c.destroy)
 		err = c.device.core.Fail(fmt.Sprintf("close rank %d", c.rank), errors.Join(err, c.stopThread()))
 		c.device.comms.remove(c)
 	})

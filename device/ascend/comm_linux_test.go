@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/device/internal/contract"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
 	"github.com/nvmeaio/nvmeaio/internal/vendortest"
 )
@@ -99,10 +100,41 @@ func TestCustomOperatorsStayWithinTheirLimits(t *testing.T) {
 
 	vendortest.WantError(t, comms[0].Send(t.Context(), holding(t, devices[0], make([]byte, 1<<20)), 2), "HCCL_BUFFSIZE (1 MiB)")
 	pass(t, comms[0], comms[1], int(comms[0].MaxSize()))
-	vendortest.WantError(t, comms[0].Recv(t.Context(), holding(t, devices[0], []byte{0}), 2), "first peer, rank 1")
-	pass(t, comms[1], comms[0], 1)
-	if custom, plain := double.Count("HcclSendCustom", "HcclRecvCustom"), double.Count("HcclSend", "HcclRecv"); custom != 4 || plain != 0 {
+	if custom, plain := double.Count("HcclSendCustom", "HcclRecvCustom"), double.Count("HcclSend", "HcclRecv"); custom != 2 || plain != 0 {
 		t.Errorf("%d custom and %d plain calls", custom, plain)
+	}
+}
+
+func TestCustomOperatorsRunOnce(t *testing.T) {
+	vendortest.Ascend(t, 3).SetTimeout(time.Second)
+	devices := openAll(t)
+	for range 2 { // a new communicator works again
+		comms := connect(t, devices, CommOptions{Custom: true})
+		pass(t, comms[0], comms[1], 0) // which does not reach the operators
+		pass(t, comms[0], comms[1], 10)
+		for rank, c := range comms[:2] {
+			m := holding(t, c.device, []byte{1})
+			for _, peer := range []int{1 - rank, 2} {
+				vendortest.WantError(t, c.Send(t.Context(), m, peer), "one transfer", "make another communicator")
+				vendortest.WantError(t, c.Recv(t.Context(), m, peer), "one transfer", "make another communicator")
+			}
+		}
+	}
+}
+
+func TestMaxSizeIsWithinHCCLsCount(t *testing.T) {
+	for _, custom := range []bool{false, true} {
+		vendortest.Ascend(t, 2)
+		t.Setenv("HCCL_BUFFSIZE", "65536")
+		comms := connect(t, openAll(t), CommOptions{Custom: custom})
+		c := comms[0]
+		if c.MaxSize() != 0x7FFFFFFFF {
+			t.Errorf("custom %t: MaxSize is %#x", custom, c.MaxSize())
+		}
+		huge, err := c.device.Wrap(1<<12, 0x7FFFFFFFF+1)
+		must(t, err)
+		vendortest.WantError(t, c.Send(t.Context(), huge, 1), "HCCL moves less than 32 GiB")
+		pass(t, c, comms[1], 10) // the refusal did not put the ranks out of step
 	}
 }
 
@@ -183,6 +215,9 @@ func TestWaitingTransferEnds(t *testing.T) {
 				want = "HCCL_E_REMOTE"
 			}
 			vendortest.WantError(t, <-received, "ascend:1: rank 1: receive from rank 0", want)
+			if double.Count("aclrtStreamAbort") != 1 || double.Count("HcclCommDestroy") != 1 {
+				t.Error("Recv returned before its stream was aborted and its communicator destroyed")
+			}
 			if err := <-freed; err != nil && how != "Device.Close" {
 				t.Error(err)
 			}
@@ -193,19 +228,52 @@ func TestWaitingTransferEnds(t *testing.T) {
 
 // A runtime that cannot abort a stream keeps the caller until the memory is free.
 func TestWithoutAbortATransferRunsToItsEnd(t *testing.T) {
-	double := vendortest.Ascend(t, 2, "aclrtDestroyStreamForce")
-	devices := openAll(t)
-	comms, m := connect(t, devices, CommOptions{}), holding(t, devices[1], []byte{0})
-	ctx, cancel := context.WithCancel(t.Context())
-	received := vendortest.Start(func() error { return comms[1].Recv(ctx, m, 0) })
-	double.Await("the receive", func() bool { return double.Count("HcclRecv") == 1 })
-	cancel()
-	vendortest.StillRunning(t, "Recv", received)
-	must(t, errors.Join(comms[0].Send(t.Context(), holding(t, devices[0], []byte{9}), 1), <-received))
-	wantContents(t, m, []byte{9})
+	for _, test := range []struct {
+		name string
+		omit []string
+		code int // of aclrtStreamAbort
+	}{
+		{name: "no abort", omit: []string{"aclrtStreamAbort"}},
+		{name: "no query", omit: []string{"aclrtStreamQuery"}},
+		{name: "not on this chip", code: 207000},
+		{name: "abort fails", code: 507000},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			double := vendortest.Ascend(t, 2, test.omit...)
+			double.FailOn(1, "aclrtStreamAbort", test.code)
+			devices := openAll(t)
+			comms, m := connect(t, devices, CommOptions{}), holding(t, devices[1], []byte{0})
+			ctx, cancel := context.WithCancel(t.Context())
+			received := vendortest.Start(func() error { return comms[1].Recv(ctx, m, 0) })
+			double.Await("the receive", func() bool { return double.Count("HcclRecv") == 1 })
+			cancel()
+			if test.code != 0 {
+				double.Await("the abort", func() bool { return len(received) > 0 || double.Calls("aclrtStreamAbort") != nil })
+			}
+			vendortest.StillRunning(t, "Recv", received)
+			must(t, comms[0].Send(t.Context(), holding(t, devices[0], []byte{9}), 1))
+			if test.code == 507000 { // it may have dropped a part of the work
+				vendortest.WantError(t, <-received, "canceled", "aclrtStreamAbort failed")
+				return
+			}
+			must(t, <-received)
+			wantContents(t, m, []byte{9})
 
-	double.SetTimeout(10 * time.Millisecond)
-	vendortest.WantError(t, comms[1].Recv(t.Context(), m, 0), "aclrtSynchronizeStream failed")
+			double.SetTimeout(10 * time.Millisecond)
+			vendortest.WantError(t, comms[1].Recv(t.Context(), m, 0), "aclrtSynchronizeStream failed")
+		})
+	}
+}
+
+func TestTransferDuringCapture(t *testing.T) {
+	caller := contract.NewCaller(t, vendortest.Ascend(t, 2), 0, false)
+	defer caller.Capture(caller.NewStream())()
+	checkRing(t)
+}
+
+func TestRingWithoutOptionalCalls(t *testing.T) {
+	vendortest.Ascend(t, 2, vendor.Optional...)
+	checkRing(t)
 }
 
 func TestFailedSendBreaksTheCommunicator(t *testing.T) {

@@ -26,11 +26,12 @@ func Count() (int, error) {
 }
 
 // A Device is one open NPU. It is safe for concurrent use. Until Close it holds
-// four threads, each with a stream, and further copies wait their turn.
+// five threads. Four of them copy, each with a stream, and further copies wait
+// their turn.
 type Device struct {
-	core  accel.Device
-	acl   waiter
-	comms commSet
+	core    accel.Device
+	aborter aborter
+	comms   commSet
 }
 
 // Open opens the NPU with the given index, from 0 to [Count] - 1.
@@ -39,7 +40,7 @@ func Open(index int) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ascend: %w", err)
 	}
-	d := &Device{acl: r.waiter}
+	d := &Device{aborter: r.aborter}
 	if err := d.core.Open("ascend", r.Runtime, index); err != nil {
 		return nil, err
 	}
@@ -59,8 +60,8 @@ func (d *Device) Alloc(size int64) (*Memory, error) {
 }
 
 // Wrap returns the size bytes at addr on this device, which another runtime or
-// another Memory owns. The owner must keep them allocated while they are used,
-// and finish its own work on them first: copies do not wait for its streams.
+// another Memory owns. The owner must keep them allocated while they are used.
+// Copies do not wait for its kernels: see [Memory.WaitStream].
 func (d *Device) Wrap(addr uintptr, size int64) (*Memory, error) {
 	m := new(Memory)
 	if err := d.core.Wrap(&m.core, addr, size); err != nil {
@@ -74,7 +75,8 @@ func (d *Device) Wrap(addr uintptr, size int64) (*Memory, error) {
 func (d *Device) RegisterErr() error { return d.core.RegisterErr() }
 
 // Close closes the device's communicators, refuses new calls, waits for those
-// under way, and frees all memory from Alloc. It neither resets the NPU nor
-// finalises the runtime, which others in this process may use. Later calls wait
-// for the first and return nil.
+// under way, and frees all memory from Alloc. It undoes the aclrtSetDevice of
+// Open with one aclrtResetDevice, which releases the NPU only if nobody else in
+// this process has set it. It never finalises the runtime. Later calls wait for
+// the first and return nil.
 func (d *Device) Close() error { return errors.Join(d.comms.close(), d.core.Close()) }

@@ -12,8 +12,8 @@ import (
 // CommOptions configure a communicator. All its ranks must use the same.
 type CommOptions struct {
 	// Custom sends and receives through HcclSendCustom and HcclRecvCustom, from
-	// an installed custom operator package. A communicator then keeps to the
-	// first peer that it is used with, and to [Comm.MaxSize].
+	// an installed custom operator package. Each Comm then takes one Send or
+	// Recv, of at most [Comm.MaxSize], and refuses a second.
 	Custom bool
 }
 

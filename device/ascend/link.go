@@ -1,25 +1,28 @@
 package ascend
 
 import (
+	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strconv"
 )
 
-const defaultBufferMiB = 200
+const (
+	maxCount         = 0x7FFFFFFFF // of elements in one call, and ours are bytes
+	defaultBufferMiB = 200
+)
 
 // A link is HCCL with one pair of operators, and their limits. The custom
-// operators check none of these, and would overrun a buffer or reach the wrong rank.
+// operators check none of these, and would overrun a buffer or run on unset handles.
 type link struct {
 	hccl
 	maxSize int64
-	onePeer bool
-	peer    *int // the one, once it is known
+	custom  bool
+	used    bool
 }
 
 func newLink(opts CommOptions) (link, error) {
-	l := link{maxSize: math.MaxInt64, onePeer: opts.Custom}
+	l := link{maxSize: maxCount, custom: opts.Custom}
 	if opts.Custom {
 		mib := int64(defaultBufferMiB)
 		if s := os.Getenv("HCCL_BUFFSIZE"); s != "" {
@@ -28,7 +31,7 @@ func newLink(opts CommOptions) (link, error) {
 				return link{}, fmt.Errorf("HCCL_BUFFSIZE is %q, not a positive number of MiB", s)
 			}
 		}
-		l.maxSize = mib<<20 - 1
+		l.maxSize = min(mib<<20-1, maxCount)
 	}
 	var err error
 	l.hccl, err = loadHCCL(opts.Custom)
@@ -36,13 +39,15 @@ func newLink(opts CommOptions) (link, error) {
 }
 
 // admit checks a transfer that is about to start.
-func (l *link) admit(size int64, peer int) error {
+func (l *link) admit(size int64) error {
 	switch {
+	case size > maxCount:
+		return errors.New("HCCL moves less than 32 GiB at once: send parts")
 	case size > l.maxSize:
 		return fmt.Errorf("the custom operators move less than HCCL_BUFFSIZE (%d MiB) at once: raise it, or send parts", (l.maxSize+1)>>20)
-	case l.onePeer && l.peer != nil && *l.peer != peer:
-		return fmt.Errorf("the custom operators keep to a communicator's first peer, rank %d: make another communicator", *l.peer)
+	case l.custom && l.used:
+		return errors.New("the custom operators make only one transfer on each communicator: make another communicator")
 	}
-	l.peer = &peer
+	l.used = true
 	return nil
 }

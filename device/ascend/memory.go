@@ -1,6 +1,8 @@
 package ascend
 
 import (
+	"context"
+
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/device/internal/accel"
 )
@@ -8,6 +10,11 @@ import (
 // Memory is a range of one NPU's memory, from [Device.Alloc] or [Device.Wrap].
 // It is safe for concurrent use from any goroutine, and its copies always go
 // through its own device. The garbage collector never frees it.
+//
+// Copies run on streams of their own, and do not wait for the caller's kernels.
+// If one may still read or write the memory, call [Memory.WaitStream] or
+// [Memory.WaitEvent] before a copy and before Free. A copy is complete when it
+// returns, so later kernels need no wait.
 //
 // After Free, or the device's Close, its methods fail with an error that
 // matches fs.ErrClosed.
@@ -28,6 +35,26 @@ func (m *Memory) ReadAt(p []byte, off int64) (int, error) { return m.core.ReadAt
 // WriteAt copies p, which may be any memory and is not kept, to the device.
 // It implements io.WriterAt, and writes nothing if p does not fit.
 func (m *Memory) WriteAt(p []byte, off int64) (int, error) { return m.core.WriteAt(p, off) }
+
+// WaitStream waits until the work that is now on a caller's aclrtStream has run.
+// The stream must be on m's NPU, stay alive until WaitStream returns, and not be
+// in a graph capture. 0 is the default stream of the default context.
+//
+// For a stream of a context from aclrtCreateContext, it waits until the stream
+// is empty, which includes later work. [Memory.WaitEvent] avoids that.
+//
+// It fails when ctx ends, or Free or the device's Close begins, and the work
+// then goes on. If the runtime lacks the calls, the error matches errors.ErrUnsupported.
+func (m *Memory) WaitStream(ctx context.Context, stream uintptr) error {
+	return m.core.WaitStream(ctx, stream)
+}
+
+// WaitEvent is [Memory.WaitStream] for the work before the last record of a
+// caller's aclrtEvent. The event must not be destroyed or recorded again until
+// WaitEvent returns, and must not have been recorded in a graph capture.
+func (m *Memory) WaitEvent(ctx context.Context, event uintptr) error {
+	return m.core.WaitEvent(ctx, event)
+}
 
 // Registrar implements [device.Registrable], through which the engine registers its staging memory.
 func (m *Memory) Registrar() device.Registrar { return m.core.Registrar() }

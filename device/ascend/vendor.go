@@ -1,7 +1,6 @@
 package ascend
 
 import (
-	"time"
 	"unsafe"
 
 	"github.com/nvmeaio/nvmeaio/device/internal/accel"
@@ -13,14 +12,13 @@ import (
 // cann is AscendCL, loaded and initialised.
 type cann struct {
 	accel.Runtime
-	waiter waiter // nil if this release cannot give up on a stream
+	aborter aborter // nil if this release cannot stop a stream
 }
 
-// A waiter watches a stream without blocking in the runtime.
-type waiter interface {
+// An aborter watches a stream without blocking in the runtime, and stops its work.
+type aborter interface {
 	idle(accel.Stream) (bool, error)
-	abort(accel.Stream) error // destroys the stream and its work
-	pause(time.Duration)
+	abort(accel.Stream) (aborted bool, err error) // neither if the chip cannot
 }
 
 type commHandle unsafe.Pointer

@@ -25,7 +25,8 @@ func Count() (int, error) {
 }
 
 // A Device is one open GPU. It is safe for concurrent use. Until Close it holds
-// four threads, each with a stream, and further copies wait their turn.
+// five threads. Four of them copy, each with a stream, and further copies wait
+// their turn.
 type Device struct {
 	core accel.Device
 }
@@ -56,8 +57,8 @@ func (d *Device) Alloc(size int64) (*Memory, error) {
 }
 
 // Wrap returns the size bytes at addr on this device, which another runtime or
-// another Memory owns. The owner must keep them allocated while they are used,
-// and finish its own work on them first: copies do not wait for its streams.
+// another Memory owns. The owner must keep them allocated while they are used.
+// Copies do not wait for its kernels: see [Memory.WaitStream].
 func (d *Device) Wrap(addr uintptr, size int64) (*Memory, error) {
 	m := new(Memory)
 	if err := d.core.Wrap(&m.core, addr, size); err != nil {

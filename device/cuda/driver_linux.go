@@ -4,6 +4,7 @@ package cuda
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -13,8 +14,9 @@ import (
 )
 
 const (
-	errStubLibrary = 34
-	errNoDevice    = 100
+	errStubLibrary  = 34
+	errNoDevice     = 100
+	errNotSupported = 801
 
 	streamNonBlocking = 1 // does not wait for the default stream
 	registerPortable  = 1 // pinned for every context
@@ -27,10 +29,18 @@ type api struct {
 	alloc, free, register, unregister               dl.Func
 	newStream, synchronize, destroyStream           dl.Func
 	toDevice, toHost                                dl.Func
+
+	// These are optional.
+	captureMode, isCapturing, allocHost, freeHost dl.Func
+	newEvent, record, queryEvent, destroyEvent    dl.Func
 }
 
 // bind uses the exact names: those without _v2 take 32-bit addresses.
 func (a *api) bind(lib *dl.Library) error {
+	a.captureMode, a.isCapturing = lib.Optional("cuThreadExchangeStreamCaptureMode"), lib.Optional("cuStreamIsCapturing")
+	a.allocHost, a.freeHost = lib.Optional("cuMemHostAlloc"), lib.Optional("cuMemFreeHost")
+	a.newEvent, a.destroyEvent = lib.Optional("cuEventCreate"), lib.Optional("cuEventDestroy_v2")
+	a.record, a.queryEvent = lib.Optional("cuEventRecord"), lib.Optional("cuEventQuery")
 	return lib.Resolve(
 		a.init.Symbol("cuInit"),
 		a.version.Symbol("cuDriverGetVersion"),
@@ -95,14 +105,14 @@ func load() (r accel.Runtime, err error) {
 	return r, nil
 }
 
-// A driver is the accel.Driver of one GPU.
+// A driver is the accel.Driver of one GPU. All its threads have the primary context.
 type driver struct {
 	*api
 	index, dev C.int
 	ctx        unsafe.Pointer
 }
 
-func (d *driver) Open() error {
+func (d *driver) Retain() error {
 	var dev C.int
 	if err := d.check(d.get, C.cu_device_get(d.get.Addr, &dev, d.index)); err != nil {
 		return err
@@ -112,18 +122,34 @@ func (d *driver) Open() error {
 		return err
 	}
 	d.dev, d.ctx = dev, ctx
-	err := d.Bind()
-	if err != nil {
-		_ = d.Close() // the first failure is the one to report
+	if err := d.Bind(); err != nil {
+		return errors.Join(err, d.Release())
 	}
-	return err
+	return nil
 }
+
+func (d *driver) Release() error { return d.check(d.release, C.cu_ctx_release(d.release.Addr, d.dev)) }
+
+func (d *driver) Open() error  { return d.Bind() }
+func (d *driver) Close() error { return nil }
 
 func (d *driver) Bind() error {
-	return d.check(d.setCurrent, C.cu_with_handle(d.setCurrent.Addr, d.ctx))
+	if err := d.check(d.setCurrent, C.cu_with_handle(d.setCurrent.Addr, d.ctx)); err != nil {
+		return err
+	}
+	return d.relaxCapture()
 }
 
-func (d *driver) Close() error { return d.check(d.release, C.cu_ctx_release(d.release.Addr, d.dev)) }
+// relaxCapture keeps this thread's calls from spoiling a graph capture on another.
+func (d *driver) relaxCapture() error {
+	if d.captureMode.Addr == nil {
+		return nil
+	}
+	if code := C.cu_relax_capture(d.captureMode.Addr); code != errNotSupported {
+		return d.check(d.captureMode, code)
+	}
+	return nil
+}
 
 func (d *driver) Alloc(size int64) (uintptr, error) {
 	var addr C.uint64_t
@@ -135,12 +161,27 @@ func (d *driver) Free(addr uintptr) error {
 	return d.check(d.free, C.cu_mem_free(d.free.Addr, C.uint64_t(addr)))
 }
 
+func (d *driver) AllocHost(size int) ([]byte, error) {
+	if err := dl.Need(d.allocHost, d.freeHost); err != nil {
+		return nil, err
+	}
+	var p unsafe.Pointer
+	if err := d.check(d.allocHost, C.cu_host_alloc(d.allocHost.Addr, &p, C.size_t(size))); err != nil { //nolint:gocritic // cgo's pointer check has 0 == 0
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(p), size), nil
+}
+
+func (d *driver) FreeHost(p []byte) error {
+	return d.check(d.freeHost, C.cu_with_host(d.freeHost.Addr, (*C.uint8_t)(unsafe.SliceData(p))))
+}
+
 func (d *driver) Register(p []byte) error {
 	return d.check(d.register, C.cu_host_register(d.register.Addr, (*C.uint8_t)(&p[0]), C.size_t(len(p)), registerPortable))
 }
 
 func (d *driver) Unregister(p []byte) error {
-	return d.check(d.unregister, C.cu_host_unregister(d.unregister.Addr, (*C.uint8_t)(&p[0])))
+	return d.check(d.unregister, C.cu_with_host(d.unregister.Addr, (*C.uint8_t)(&p[0])))
 }
 
 func (d *driver) NewStream() (accel.Stream, error) {

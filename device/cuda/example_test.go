@@ -9,7 +9,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/device/cuda"
 )
 
-// Read the start of a file into a device's memory.
+// Read the start of a file into a device's memory, once the kernels that use it have run.
 func Example() {
 	d, err := cuda.Open(0)
 	if err != nil {
@@ -30,7 +30,12 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := engine.Do(context.Background(), aio.NewDeviceRead(file, weights, 0)); err != nil {
+	ctx := context.Background()
+	var stream uintptr // the handle of the stream that has your kernels; 0 is the default stream
+	if err := weights.WaitStream(ctx, stream); err != nil {
+		log.Fatal(err)
+	}
+	if err := engine.Do(ctx, aio.NewDeviceRead(file, weights, 0)); err != nil {
 		log.Fatal(err)
 	}
 }

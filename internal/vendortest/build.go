@@ -24,7 +24,7 @@ import (
 //go:embed c
 var sources embed.FS
 
-var machine = []string{"control.c", "context.c", "memory.c", "stream.c"}
+var machine = []string{"control.c", "context.c", "memory.c", "stream.c", "event.c", "capture.c", "caller.c"}
 
 // Ascend installs doubles of CANN, HCCL and the custom operators with that many
 // devices, and points the environment at them until the test ends. The

@@ -123,11 +123,12 @@ func (d *Double) Count(functions ...string) int {
 	return len(slices.DeleteFunc(d.Calls(functions...), func(c Call) bool { return c.Code != 0 }))
 }
 
-// Unreleased counts the contexts and communicators that are left. The doubles
-// check themselves that a context has nothing else when it ends.
+// Unreleased counts the references to devices, and the contexts, events and
+// communicators that are left. The doubles check themselves that a context has
+// nothing else when it ends.
 func (d *Double) Unreleased() int {
-	return d.Count("aclrtCreateContext", "cuDevicePrimaryCtxRetain", "HcclCommInitRootInfo") -
-		d.Count("aclrtDestroyContext", "cuDevicePrimaryCtxRelease_v2", "HcclCommDestroy")
+	return d.Count("aclrtSetDevice", "aclrtCreateContext", "aclrtCreateEventExWithFlag", "cuDevicePrimaryCtxRetain", "cuEventCreate", "HcclCommInitRootInfo") -
+		d.Count("aclrtResetDevice", "aclrtDestroyContext", "aclrtDestroyEvent", "cuDevicePrimaryCtxRelease_v2", "cuEventDestroy_v2", "HcclCommDestroy")
 }
 
 // Abandon says that the test leaves things unreleased on purpose.
@@ -145,7 +146,7 @@ func (d *Double) check() {
 		d.tb.Errorf("the runtime was misused:\n%s", text)
 	}
 	if n := d.Unreleased(); n != 0 && !d.abandoned {
-		d.tb.Errorf("%d contexts or communicators were not released", n)
+		d.tb.Errorf("%d devices, contexts, events or communicators were not released", n)
 	}
 }
 

@@ -28,6 +28,7 @@ type Device struct {
 
 	vendor  string
 	driver  Driver
+	shared  *Thread // retained the device, and waits for the caller's work
 	first   *Thread // made the context, and gives it back
 	idle    chan *Thread
 	gate    gate
@@ -46,8 +47,11 @@ func (d *Device) Open(vendor string, r Runtime, index int) (err error) {
 		return d.Fail("open", fmt.Errorf("no such device: %s sees %d", r.Library, r.Devices))
 	}
 	driver := r.Driver(index)
-	if d.first, err = startThread(driver, driver.Open); err != nil {
+	if d.shared, err = startThread(driver, driver.Retain); err != nil {
 		return d.Fail("open", err)
+	}
+	if d.first, err = startThread(driver, driver.Open); err != nil {
+		return d.Fail("open", errors.Join(err, d.shared.Do(driver.Release), d.shared.Stop()))
 	}
 	d.driver = driver
 	d.owned, d.registered = map[*Memory]struct{}{}, map[*registration]struct{}{}
@@ -147,5 +151,5 @@ func (d *Device) release() error {
 		}
 		return errors.Join(append(errs, d.driver.Close())...)
 	}))
-	return errors.Join(append(errs, d.first.Stop())...)
+	return errors.Join(append(errs, d.first.Stop(), d.shared.Do(d.driver.Release), d.shared.Stop())...)
 }

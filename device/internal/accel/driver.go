@@ -4,7 +4,9 @@
 package accel
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -14,15 +16,26 @@ import (
 // A Stream is a runtime's handle of a queue of work.
 type Stream unsafe.Pointer
 
-// A Driver makes the runtime's calls for one device. Each method is called on
-// a locked thread, after Open or Bind has succeeded there.
+// A Driver makes the runtime's calls for one device. Each method is called on a
+// locked thread. Retain, Open and Bind each prepare a new one: they give it a
+// context, and put it in relaxed capture mode. If they fail, they hold nothing.
 type Driver interface {
-	Open() error  // gets a context and makes it current
+	// These four share one thread. It has the context that all users of the
+	// device in this process share, in which a caller's streams usually are.
+	Retain() error  // counts us as a user of the device
+	Release() error // undoes that, after Close
+	WatchStream(stream uintptr) (Watch, error)
+	WatchEvent(event uintptr) (Watch, error)
+
+	// The other methods run on threads that Open or Bind has prepared.
+	Open() error  // gets the context for our own work and makes it current
 	Bind() error  // makes it current on one more thread
 	Close() error // gives it back
 
 	Alloc(size int64) (addr uintptr, err error)
 	Free(addr uintptr) error
+	AllocHost(size int) ([]byte, error)
+	FreeHost(p []byte) error
 	Register(p []byte) error
 	Unregister(p []byte) error
 
@@ -61,4 +74,10 @@ func (e *CallError) Error() string {
 		s += ": " + detail
 	}
 	return s
+}
+
+// HasCode reports whether err is a CallError with one of the codes.
+func HasCode(err error, codes ...int) bool {
+	e, ok := errors.AsType[*CallError](err)
+	return ok && slices.Contains(codes, e.Code)
 }

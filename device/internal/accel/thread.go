@@ -51,9 +51,6 @@ func (t *Thread) Stream() (Stream, error) {
 	return t.stream, nil
 }
 
-// ForgetStream is for a function that has destroyed the stream itself.
-func (t *Thread) ForgetStream() { t.stream = nil }
-
 // Run calls queue and then waits until the stream is empty, even if queue
 // failed. It is for functions that Do runs.
 func (t *Thread) Run(queue func(Stream) error) error {
@@ -62,16 +59,19 @@ func (t *Thread) Run(queue func(Stream) error) error {
 		return err
 	}
 	err = queue(s)
-	if t.stream == nil {
-		return err
+	return errors.Join(err, t.Drain())
+}
+
+// Drain waits until the stream from Stream is empty. It is for functions that Do runs.
+func (t *Thread) Drain() error {
+	err := t.driver.Synchronize(t.stream)
+	if err == nil {
+		return nil
 	}
-	if syncErr := t.driver.Synchronize(s); syncErr != nil {
-		// It may be the wait that failed, with the work still running. And a
-		// stream can keep its error, which must not fail the next caller.
-		_ = t.driver.Synchronize(s)
-		return errors.Join(err, syncErr, t.destroyStream())
-	}
-	return err
+	// It may be the wait that failed, with the work still running. And a
+	// stream can keep its error, which must not fail the next caller.
+	_ = t.driver.Synchronize(t.stream)
+	return errors.Join(err, t.destroyStream())
 }
 
 func (t *Thread) destroyStream() error {

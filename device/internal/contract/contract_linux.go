@@ -1,7 +1,10 @@
+//go:build cgo
+
 package contract
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"testing"
 
@@ -13,6 +16,8 @@ import (
 type Memory interface {
 	device.Registrable
 	Addr() uintptr
+	WaitStream(ctx context.Context, stream uintptr) error
+	WaitEvent(ctx context.Context, event uintptr) error
 	Free() error
 }
 
@@ -32,12 +37,15 @@ type Vendor[M Memory, D Device[M]] struct {
 	Open    func(int) (D, error)
 	Install func(tb testing.TB, devices int, omit ...string) *vendortest.Double
 	Calls
+	NotSupported int      // the code of a call that the device lacks
+	Optional     []string // the functions that copies can do without
 }
 
 // Calls are the runtime's names for its functions.
 type Calls struct {
 	Init, NewContext, SetContext, Alloc, Free, Register, Unregister string
 	NewStream, QueueToDevice, QueueToHost, Synchronize              string
+	Retain, Release, CaptureMode, NewEvent, Record, QueryEvent      string
 }
 
 // Run runs every test against the vendor's double.
@@ -58,6 +66,13 @@ func (v Vendor[M, D]) Run(t *testing.T) {
 	t.Run("Registration", v.registration)
 	t.Run("UnregisterWaitsForCopy", v.unregisterWaits)
 	t.Run("EngineAndStore", v.engineAndStore)
+	t.Run("SharedDevice", v.sharedDevice)
+	t.Run("DuringCapture", v.duringCapture)
+	t.Run("WithoutOptionalCalls", v.withoutOptionalCalls)
+	t.Run("CopyRacesWithAKernel", v.copyRaces)
+	t.Run("Wait", v.wait)
+	t.Run("WaitEnds", v.waitEnds)
+	t.Run("FailedWait", v.failedWait)
 }
 
 // Hardware runs the tests that need no double on every real device, and skips if there is none.
@@ -73,6 +88,7 @@ func (v Vendor[M, D]) Hardware(t *testing.T) {
 		devices = append(devices, d)
 		checkRanges(t, d)
 		checkEngineAndStore(t, d)
+		must(t, alloc(t, d, 1).WaitStream(t.Context(), 0))
 		t.Logf("device %d: registration error: %v", i, d.RegisterErr())
 	}
 	checkConcurrent(t, devices)

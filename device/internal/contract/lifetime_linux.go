@@ -1,3 +1,5 @@
+//go:build cgo
+
 package contract
 
 import (
@@ -42,7 +44,7 @@ func (v Vendor[M, D]) threads(t *testing.T) {
 			threads[c.Thread] = true
 		}
 	}
-	if streams := double.Count(v.NewStream); len(threads) != 4 || streams != 4 || threads[unix.Gettid()] {
+	if streams := double.Count(v.NewStream); len(threads) != 5 || streams != 4 || threads[unix.Gettid()] {
 		t.Errorf("%d streams on the threads %v; ours is %d", streams, threads, unix.Gettid())
 	}
 	delete(threads, os.Getpid()) // Go parks the main thread for good instead
@@ -64,6 +66,7 @@ func (v Vendor[M, D]) useAfterEnd(t *testing.T) {
 		}
 	}
 	must(t, freed.Free())
+	wantClosed(freed.WaitStream(t.Context(), 0), freed.WaitEvent(t.Context(), 0))
 	wantClosed(freed.Free(), errOf(freed.ReadAt(p, 0)), errOf(freed.WriteAt(p, 0)))
 	must(t, errors.Join(d.Close(), d.Close()))
 	wantClosed(left.Free(), errOf(left.ReadAt(p, 0)), errOf(left.WriteAt(p, 0)), errOf(d.Alloc(8)), errOf(d.Wrap(4096, 8)),
@@ -76,7 +79,7 @@ func (v Vendor[M, D]) useAfterEnd(t *testing.T) {
 	wantClosed(errOf(zeroDevice.Alloc(8)), errOf(zeroDevice.Wrap(4096, 8)))
 	must(t, zeroDevice.Close())
 	zero := reflect.New(reflect.TypeFor[M]().Elem()).Interface().(M)
-	for _, err := range []error{zero.Free(), errOf(zero.ReadAt(p, 0)), errOf(zero.WriteAt(p, 0))} {
+	for _, err := range []error{zero.Free(), zero.WaitStream(t.Context(), 0), errOf(zero.ReadAt(p, 0)), errOf(zero.WriteAt(p, 0))} {
 		vendortest.WantError(t, err, "Alloc or Wrap")
 	}
 }

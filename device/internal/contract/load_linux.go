@@ -1,7 +1,10 @@
+//go:build cgo
+
 package contract
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -70,15 +73,35 @@ func (v Vendor[M, D]) brokenLibrary(t *testing.T) {
 
 func (v Vendor[M, D]) failedOpen(t *testing.T) {
 	double := v.Install(t, 1)
+	NewCaller(t, double, 0, false) // whose reference must outlast them all
 	for _, fault := range []struct {
 		call string
 		skip int
-	}{{v.NewContext, 0}, {v.SetContext, 0}, {v.SetContext, 1}, {v.SetContext, 2}} {
+	}{
+		{v.Retain, 0}, {v.NewContext, 0}, {v.SetContext, 0}, {v.SetContext, 1}, {v.SetContext, 2},
+		{v.CaptureMode, 0}, {v.CaptureMode, 1}, {v.CaptureMode, 2}, {v.CaptureMode, 4},
+	} {
 		double.Fail(fault.call, 999, fault.skip)
 		vendortest.WantError(t, errOf(v.Open(0)), fault.call, "999")
 		if n := double.Unreleased(); n != 0 {
 			t.Errorf("%v leaves %d contexts", fault, n)
 		}
 	}
+	checkRanges(t, v.open(t, 0))
+}
+
+func (v Vendor[M, D]) withoutOptionalCalls(t *testing.T) {
+	double := v.Install(t, 1, v.Optional...)
+	caller, d := NewCaller(t, double, 0, false), v.open(t, 0)
+	checkRanges(t, d)
+	checkEngineAndStore(t, d)
+	m := alloc(t, d, 1)
+	for _, err := range []error{m.WaitStream(t.Context(), 0), m.WaitEvent(t.Context(), caller.Record(0))} {
+		if vendortest.WantError(t, err, "lacks"); !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("a wait gives %v", err)
+		}
+	}
+
+	v.Install(t, 1).FailOn(0, v.CaptureMode, v.NotSupported) // the library has the call, but the device does not
 	checkRanges(t, v.open(t, 0))
 }

@@ -1,6 +1,10 @@
 package dl
 
-import "unsafe"
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+)
 
 // A Func is a library's function, with the name by which its failures are reported.
 type Func struct {
@@ -16,3 +20,13 @@ func (f *Func) Symbol(name string) Symbol {
 
 // Optional returns a function that l may lack.
 func (l *Library) Optional(name string) Func { return Func{Name: name, Addr: l.Lookup(name)} }
+
+// Need returns an error that matches errors.ErrUnsupported if one of the optional funcs is missing.
+func Need(funcs ...Func) error {
+	for _, f := range funcs {
+		if f.Addr == nil {
+			return fmt.Errorf("this release of the runtime lacks %s: %w", f.Name, errors.ErrUnsupported)
+		}
+	}
+	return nil
+}

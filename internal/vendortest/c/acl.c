@@ -7,10 +7,12 @@
 
 const struct codes codes = {
 	.invalid = 107000, .no_context = 107002, .wrong_context = 107003, .no_device = 107001,
-	.no_memory = 207001, .registered = 507910, .not_registered = 507911,
+	.no_memory = 207001, .registered = 507910, .not_registered = 507911, .capturing = 107030,
 };
 
-static int initialised;
+enum { STREAM_ABORTED = 107023, EVENT_TRACKS_PROGRESS = 2 };
+
+static int initialised, created_contexts[MAX_DEVICES];
 static __thread char message[128];
 static __thread int unread;
 
@@ -35,11 +37,42 @@ static int init(void) {
 	return initialised++ ? 100002 : 0;
 }
 
+static int set_device(int32_t id) {
+	struct context *c = context_shared(id);
+	return c ? (c->refs++, context_set(c)) : codes.no_device;
+}
+
+static int reset_device(int32_t id) {
+	struct context *c = context_shared(id);
+	if (!c) return codes.no_device;
+	if (c->refs == 1 && created_contexts[id]) violation("the device is released before its contexts");
+	return context_release(c);
+}
+
 static int create_context(struct context **out, int32_t id) {
-	if (id < 0 || id >= device_count()) return codes.no_device;
-	*out = malloc(sizeof **out);
-	**out = (struct context){id, 1};
-	return context_set(*out);
+	if (!context_shared(id)) return codes.no_device;
+	created_contexts[id]++;
+	return context_set(*out = context_new(id));
+}
+
+// The manual forbids setting or destroying the default context.
+static int is_default(struct context *c) {
+	if (!c || c != context_shared(c->device)) return 0;
+	violation("the context is the default one");
+	return 1;
+}
+
+static int destroy_context(struct context *c) {
+	int code = is_default(c) ? codes.invalid : context_release(c);
+	if (!code) created_contexts[c->device]--;
+	return code;
+}
+
+static int capture_info(struct stream *s, int *status, void **model) {
+	if (!s) return 100000;
+	if (s->context != current) return codes.wrong_context;
+	*model = NULL;
+	return capture_status(s, status);
 }
 
 static int describe(struct work *w, void *dst, size_t dst_max, const void *src, size_t n, int kind) {
@@ -74,17 +107,28 @@ int aclInit(const char *config) {
 
 int aclrtGetVersion(int32_t *major, int32_t *minor, int32_t *patch) { ACL((*major = 1, *minor = 2, *patch = 3, 0)); }
 int aclrtGetDeviceCount(uint32_t *n) { ACL((*n = device_count(), 0)); }
+int aclrtSetDevice(int32_t id) { ACL(set_device(id)); }
+int aclrtResetDevice(int32_t id) { ACL(reset_device(id)); }
 int aclrtCreateContext(struct context **out, int32_t id) { ACL(create_context(out, id)); }
-int aclrtSetCurrentContext(struct context *c) { ACL(context_set(c)); }
-int aclrtDestroyContext(struct context *c) { ACL(context_release(c)); }
-int aclrtMalloc(void **p, size_t n, int policy) { ACL(policy < 0 || policy > 7 ? codes.invalid : memory_alloc((uint64_t *)p, n)); }
-int aclrtFree(void *p) { ACL(memory_free((uintptr_t)p)); }
-int aclrtHostRegisterV2(void *p, uint64_t n, uint32_t flags) { ACL(flags == 0x10000002 ? host_register(p, n) : codes.invalid); }
-int aclrtHostUnregister(void *p) { ACL(host_unregister(p)); }
-int aclrtMemcpy(void *dst, size_t max, const void *src, size_t n, int kind) { ACL(copy(dst, max, src, n, kind)); }
+int aclrtSetCurrentContext(struct context *c) { ACL(is_default(c) ? codes.invalid : context_set(c)); }
+int aclrtDestroyContext(struct context *c) { ACL(destroy_context(c)); }
+int aclrtMalloc(void **p, size_t n, int policy) { ACL(policy < 0 || policy > 7 ? codes.invalid : UNLESS_CAPTURING(memory_alloc((uint64_t *)p, n))); }
+int aclrtFree(void *p) { ACL(UNLESS_CAPTURING(memory_free((uintptr_t)p))); }
+int aclrtMallocHost(void **p, size_t n) { ACL(UNLESS_CAPTURING(host_alloc(p, n))); }
+int aclrtFreeHost(void *p) { ACL(UNLESS_CAPTURING(host_free(p))); }
+int aclrtHostRegisterV2(void *p, uint64_t n, uint32_t flags) { ACL(flags == 0x10000002 ? UNLESS_CAPTURING(host_register(p, n)) : codes.invalid); }
+int aclrtHostUnregister(void *p) { ACL(UNLESS_CAPTURING(host_unregister(p))); }
+int aclrtMemcpy(void *dst, size_t max, const void *src, size_t n, int kind) { ACL(UNLESS_CAPTURING(copy(dst, max, src, n, kind))); }
 int aclrtMemcpyAsync(void *dst, size_t max, const void *src, size_t n, int kind, struct stream *s) { ACL(copy_async(dst, max, src, n, kind, s)); }
 int aclrtCreateStream(struct stream **out) { ACL(stream_create(out)); }
 int aclrtDestroyStream(struct stream *s) { ACL(stream_destroy(s, 0)); }
 int aclrtDestroyStreamForce(struct stream *s) { ACL(stream_destroy(s, 1)); }
-int aclrtSynchronizeStream(struct stream *s) { ACL(stream_synchronize(s)); }
-int aclrtStreamQuery(struct stream *s, int *status) { ACL(stream_query(s, status)); }
+int aclrtStreamAbort(struct stream *s) { ACL(stream_abort(s, STREAM_ABORTED)); }
+int aclrtSynchronizeStream(struct stream *s) { ACL(UNLESS_CAPTURING(stream_synchronize(s))); }
+int aclrtStreamQuery(struct stream *s, int *status) { ACL(UNLESS_CAPTURING(stream_query(s, status))); }
+int aclrtCreateEventExWithFlag(struct event **out, uint32_t flags) { ACL(flags & EVENT_TRACKS_PROGRESS ? event_create(out) : codes.invalid); }
+int aclrtDestroyEvent(struct event *e) { ACL(event_destroy(e)); }
+int aclrtRecordEvent(struct event *e, struct stream *s) { ACL(event_record(e, s)); }
+int aclrtQueryEventStatus(struct event *e, int *status) { ACL(UNLESS_CAPTURING(event_query(e, status))); }
+int aclmdlRICaptureThreadExchangeMode(int *mode) { ACL(capture_exchange_mode(mode)); }
+int aclmdlRICaptureGetInfo(struct stream *s, int *status, void **model) { ACL(capture_info(s, status, model)); }

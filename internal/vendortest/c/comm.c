@@ -15,13 +15,14 @@
 
 enum { E_PARA = 1, E_PTR = 2, E_SYSCALL = 8, E_TIMEOUT = 9, E_RUNTIME = 15 };
 enum { ROOT_INFO_SIZE = 4108, MAX_RANKS = 64, STREAM_FAILED = 507000 };
+static const uint64_t MAX_COUNT = 0x7FFFFFFFF;
 
 struct comm {
 	char id[16];
 	uint32_t rank, ranks;
 	struct context *context;
 	unsigned sent[MAX_RANKS], received[MAX_RANKS];
-	int destroyed, custom_peer;
+	int destroyed, custom_calls;
 };
 
 struct message {
@@ -39,10 +40,19 @@ static long now(void) {
 
 static long deadline(void) { return now() + setting("timeout_ms", 60000); }
 
+// Only aclrtSetDevice tells CANN's other libraries that a device is in use.
+static int need_device(void) {
+	if (need_context()) return 1;
+#if !defined(aclrtSetDevice) && !defined(aclrtResetDevice) // macros if the test omits them
+	if (context_shared(current->device)->refs == 0) violation("aclrtSetDevice was not called");
+#endif
+	return 0;
+}
+
 // The name is at the end, so that an info that was cut short is noticed.
 static int root_info(char *info) {
 	char dir[PATH_MAX + 16];
-	if (need_context()) return E_RUNTIME;
+	if (need_device()) return E_RUNTIME;
 	snprintf(dir, sizeof dir, "%s/comm-XXXXXX", root);
 	if (!mkdtemp(dir)) return E_SYSCALL;
 	memset(info, 0x5a, ROOT_INFO_SIZE);
@@ -53,9 +63,9 @@ static int root_info(char *info) {
 static int join(uint32_t ranks, const char *info, uint32_t rank, struct comm **out) {
 	static int joining[MAX_RANKS];
 	char path[PATH_MAX + 64];
-	if (need_context()) return E_RUNTIME;
+	if (need_device()) return E_RUNTIME;
 	if (rank >= ranks || ranks > MAX_RANKS || info[0] != 0x5a) return E_PARA;
-	struct comm c = {.rank = rank, .ranks = ranks, .context = current, .custom_peer = -1};
+	struct comm c = {.rank = rank, .ranks = ranks, .context = current};
 	memcpy(c.id, info + ROOT_INFO_SIZE - 12, 11);
 	snprintf(path, sizeof path, "%s/%s/rank-%u-of-%u", root, c.id, rank, ranks);
 	if (mkdir(path, 0700)) return E_PARA;
@@ -74,7 +84,7 @@ static int join(uint32_t ranks, const char *info, uint32_t rank, struct comm **o
 }
 
 static int check(struct comm *c) {
-	if (need_context()) return E_RUNTIME;
+	if (need_device()) return E_RUNTIME;
 	if (c && !c->destroyed && c->context == current) return 0;
 	violation("the communicator is destroyed, or belongs to another context");
 	return E_PTR;
@@ -115,13 +125,12 @@ static int transfer(int send, int custom, void *p, uint64_t count, int type, uin
 	int code = check(c);
 	if (code) return code;
 	if (!p || !s) return E_PTR;
-	if (type < 0 || type > 11 || peer >= c->ranks || peer == c->rank) return E_PARA;
+	if (type < 0 || type > 11 || count > MAX_COUNT || peer >= c->ranks || peer == c->rank) return E_PARA;
 	size_t size = count * sizes[type];
 	if (custom) { // the real operators check neither
 		const char *mib = getenv("HCCL_BUFFSIZE");
 		if (size >= (size_t)(mib && *mib ? atol(mib) : 200) << 20) violation("the message overruns HCCL's buffer");
-		if (c->custom_peer < 0) c->custom_peer = peer;
-		if (c->custom_peer != (int)peer) violation("a message for rank %u goes to rank %d", peer, c->custom_peer);
+		if (c->custom_calls++) violation("a communicator's second transfer runs on unset handles");
 	}
 	struct message *m = calloc(1, sizeof *m);
 	m->work = (struct work){.step = send ? send_step : recv_step, .addr = (uintptr_t)p, .size = size};

@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "control.h"
 #include "machine.h"
 
@@ -10,6 +12,19 @@ int need_context(void) {
 	if (current && current->refs > 0) return 0;
 	violation("the thread has no live context");
 	return codes.no_context;
+}
+
+struct context *context_new(int device) {
+	struct context *c = malloc(sizeof *c);
+	*c = (struct context){.device = device, .refs = 1};
+	return c;
+}
+
+struct context *context_shared(int device) {
+	static struct context shared[MAX_DEVICES];
+	if (device < 0 || device >= device_count() || device >= MAX_DEVICES) return NULL;
+	shared[device].device = device;
+	return &shared[device];
 }
 
 int context_set(struct context *c) {

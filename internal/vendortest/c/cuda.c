@@ -4,22 +4,27 @@
 
 const struct codes codes = {
 	.invalid = 1, .no_context = 201, .wrong_context = 400, .no_device = 101,
-	.no_memory = 2, .registered = 712, .not_registered = 713,
+	.no_memory = 2, .registered = 712, .not_registered = 713, .capturing = 900,
 };
 
 // A CUdevice differs from its ordinal here, so that mixing them up shows.
-enum { FIRST_HANDLE = 100, MAX_DEVICES = 64 };
+enum { FIRST_HANDLE = 100 };
+enum { NOT_READY = 600, STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
 
 static int initialised;
-static struct context primary[MAX_DEVICES];
 
 #define CU(result) RUN(current_device(), initialised ? (result) : 3)
 
-static struct context *context_of(int dev) {
-	int ordinal = dev - FIRST_HANDLE;
-	if (ordinal < 0 || ordinal >= device_count() || ordinal >= MAX_DEVICES) return NULL;
-	primary[ordinal].device = ordinal;
-	return &primary[ordinal];
+static struct context *context_of(int dev) { return context_shared(dev - FIRST_HANDLE); }
+
+static struct stream *stream_of(uintptr_t handle) {
+	if (handle == STREAM_PER_THREAD) violation("this is the calling thread's stream, and not the user's");
+	return handle == STREAM_LEGACY || handle == STREAM_PER_THREAD ? NULL : (struct stream *)handle;
+}
+
+static int query(struct event *e) {
+	int done, code = event_query(e, &done);
+	return code ? code : done ? 0 : NOT_READY;
 }
 
 static int queue(uint64_t addr, const void *host, size_t n, int to_device, struct stream *s) {
@@ -36,12 +41,20 @@ int cuDeviceGet(int *dev, int ordinal) { CU(context_of(*dev = FIRST_HANDLE + ord
 int cuDevicePrimaryCtxRetain(struct context **out, int dev) { CU((*out = context_of(dev)) ? ((*out)->refs++, 0) : codes.no_device); }
 int cuDevicePrimaryCtxRelease_v2(int dev) { CU(context_release(context_of(dev))); }
 int cuCtxSetCurrent(struct context *c) { CU(context_set(c)); }
-int cuMemAlloc_v2(uint64_t *addr, size_t n) { CU(memory_alloc(addr, n)); }
-int cuMemFree_v2(uint64_t addr) { CU(memory_free(addr)); }
-int cuMemHostRegister_v2(void *p, size_t n, unsigned flags) { CU(flags > 3 ? codes.invalid : host_register(p, n)); }
-int cuMemHostUnregister(void *p) { CU(host_unregister(p)); }
+int cuMemAlloc_v2(uint64_t *addr, size_t n) { CU(UNLESS_CAPTURING(memory_alloc(addr, n))); }
+int cuMemFree_v2(uint64_t addr) { CU(UNLESS_CAPTURING(memory_free(addr))); }
+int cuMemHostAlloc(void **p, size_t n, unsigned flags) { CU(flags > 7 ? codes.invalid : UNLESS_CAPTURING(host_alloc(p, n))); }
+int cuMemFreeHost(void *p) { CU(UNLESS_CAPTURING(host_free(p))); }
+int cuMemHostRegister_v2(void *p, size_t n, unsigned flags) { CU(flags > 3 ? codes.invalid : UNLESS_CAPTURING(host_register(p, n))); }
+int cuMemHostUnregister(void *p) { CU(UNLESS_CAPTURING(host_unregister(p))); }
 int cuStreamCreate(struct stream **out, unsigned flags) { CU(flags > 1 ? codes.invalid : stream_create(out)); }
 int cuStreamDestroy_v2(struct stream *s) { CU(stream_destroy(s, 0)); }
-int cuStreamSynchronize(struct stream *s) { CU(stream_synchronize(s)); }
+int cuStreamSynchronize(struct stream *s) { CU(UNLESS_CAPTURING(stream_synchronize(s))); }
 int cuMemcpyHtoDAsync_v2(uint64_t dst, const void *src, size_t n, struct stream *s) { CU(queue(dst, src, n, 1, s)); }
 int cuMemcpyDtoHAsync_v2(void *dst, uint64_t src, size_t n, struct stream *s) { CU(queue(src, dst, n, 0, s)); }
+int cuEventCreate(struct event **out, unsigned flags) { CU(flags > 3 ? codes.invalid : event_create(out)); }
+int cuEventDestroy_v2(struct event *e) { CU(event_destroy(e)); }
+int cuEventRecord(struct event *e, uintptr_t s) { CU(event_record(e, stream_of(s))); }
+int cuEventQuery(struct event *e) { CU(UNLESS_CAPTURING(query(e))); }
+int cuStreamIsCapturing(uintptr_t s, int *status) { CU(capture_status(stream_of(s), status)); }
+int cuThreadExchangeStreamCaptureMode(int *mode) { CU(capture_exchange_mode(mode)); }

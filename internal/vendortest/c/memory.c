@@ -71,6 +71,7 @@ uint8_t *memory_at(uint64_t addr, size_t size) {
 int copy_step(struct work *w) {
 	uint8_t *bytes = memory_at(w->addr, w->size);
 	if (!bytes) return codes.invalid;
+	if (kernel_conflicts(w->addr, w->size, w->to_device)) violation("the copy races with a kernel");
 	memcpy(w->to_device ? bytes : w->host, w->to_device ? w->host : bytes, w->size);
 	if (w->to_device && setting("corrupt_copies", 0)) bytes[w->size - 1] ^= 1;
 	return 0;
@@ -90,6 +91,16 @@ int host_unregister(void *p) {
 	if (msync(p, 1, MS_ASYNC)) violation("the memory was unmapped first");
 	return drop(&registrations, (uintptr_t)p, codes.not_registered);
 }
+
+int host_alloc(void **p, size_t size) {
+	if (need_context()) return codes.no_context;
+	if (size == 0) return codes.invalid;
+	if (posix_memalign(p, 64, size)) return codes.no_memory;
+	add(&registrations, (uintptr_t)*p, size, *p);
+	return 0;
+}
+
+int host_free(void *p) { return drop(&registrations, (uintptr_t)p, codes.invalid); }
 
 int host_is_registered(const void *p, size_t size) { return *find(&registrations, (uintptr_t)p, size) != NULL; }
 

@@ -19,9 +19,10 @@ static int check(struct stream *s) {
 	return 0;
 }
 
-static void pop(struct stream *s) {
+void stream_pop(struct stream *s) {
 	struct work *w = s->queue;
 	s->queue = w->next;
+	s->finished++;
 	free(w);
 }
 
@@ -30,7 +31,7 @@ static void advance(struct stream *s, int copies) {
 		int code = s->queue->step(s->queue);
 		if (code == PENDING) return;
 		if (code) s->error = code;
-		pop(s);
+		stream_pop(s);
 	}
 }
 
@@ -42,12 +43,31 @@ int stream_create(struct stream **out) {
 	return 0;
 }
 
+struct stream *stream_new_foreign(void) {
+	struct stream *s = NULL;
+	if (!stream_create(&s)) s->foreign = 1;
+	return s;
+}
+
+struct stream *stream_or_default(struct stream *s) {
+	if (!s && !current->default_stream) current->default_stream = stream_new_foreign();
+	return s ? s : current->default_stream;
+}
+
+// Force only means not to wait. The work stays, and still uses its memory.
 int stream_destroy(struct stream *s, int force) {
 	int code = check(s);
 	if (code) return code;
 	if (s->queue && !force) violation("the stream still has work");
-	while (s->queue) pop(s);
 	s->destroyed = 1;
+	return 0;
+}
+
+int stream_abort(struct stream *s, int error) {
+	int code = check(s);
+	if (code) return code;
+	while (s->queue) stream_pop(s);
+	s->error = error;
 	return 0;
 }
 
@@ -61,6 +81,7 @@ int stream_queue(struct stream *s, struct work *w) {
 	struct work **end = &s->queue;
 	while (*end) end = &(*end)->next;
 	*end = w;
+	s->queued++;
 	// A runtime may fail a call after part of its work is queued.
 	return setting("fail_after_queueing", 0);
 }
@@ -79,9 +100,12 @@ int stream_synchronize(struct stream *s) {
 	return s->error;
 }
 
+// Unlike the other calls, this one takes a stream of any context.
 int stream_query(struct stream *s, int *busy) {
-	int code = check(s);
-	if (code) return code;
+	if (need_context()) return codes.no_context;
+	s = stream_or_default(s);
+	if (s->destroyed) return check(s);
+	if (s->capturing) return capture_spoil();
 	advance(s, 0);
 	*busy = s->queue != NULL;
 	return 0;
@@ -94,7 +118,20 @@ int stream_uses(uint64_t addr, size_t size) {
 	return 0;
 }
 
+int kernel_step(struct work *w) { return (void)w, PENDING; }
+
+static int overlap(uint64_t a, size_t a_size, uint64_t b, size_t b_size) { return a < b + b_size && b < a + a_size; }
+
+int kernel_conflicts(uint64_t addr, size_t size, int write) {
+	for (struct stream *s = streams; s; s = s->next)
+		for (struct work *w = s->queue; w; w = w->next)
+			if (w->step == kernel_step &&
+				(overlap(addr, size, w->addr, w->size) || (write && overlap(addr, size, (uintptr_t)w->host, w->size))))
+				return 1;
+	return 0;
+}
+
 void stream_release_context(struct context *c) {
 	for (struct stream *s = streams; s; s = s->next)
-		if (s->context == c && !s->destroyed) violation("a stream is not destroyed");
+		if (s->context == c && !s->destroyed && !s->foreign) violation("a stream is not destroyed");
 }

@@ -1,0 +1,80 @@
+package ascend
+
+// #include "acl_calls.h"
+import "C"
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/nvmeaio/nvmeaio/device/internal/accel"
+	"github.com/nvmeaio/nvmeaio/device/internal/dl"
+)
+
+// A driver is the accel.Driver of one NPU. Its copies and transfers run in a
+// context of its own, so that their failures stay out of the default one.
+type driver struct {
+	*acl
+	index C.int32_t
+	ctx   unsafe.Pointer
+}
+
+// Retain tells CANN's other libraries, such as HCCL, that the NPU is in use.
+// The runtime counts these calls, and releases the NPU at the last reset.
+func (d *driver) Retain() error {
+	if dl.Need(d.setDevice, d.resetDevice) != nil {
+		return nil
+	}
+	if err := d.check(d.setDevice, C.acl_with_device(d.setDevice.Addr, d.index)); err != nil {
+		return err
+	}
+	if err := d.relaxCapture(); err != nil {
+		return errors.Join(err, d.Release())
+	}
+	return nil
+}
+
+func (d *driver) Release() error {
+	if dl.Need(d.setDevice, d.resetDevice) != nil {
+		return nil
+	}
+	return d.check(d.resetDevice, C.acl_with_device(d.resetDevice.Addr, d.index))
+}
+
+func (d *driver) Open() error {
+	var ctx unsafe.Pointer
+	if err := d.check(d.newContext, C.acl_create_context(d.newContext.Addr, &ctx, d.index)); err != nil { //nolint:gocritic // cgo's pointer check has 0 == 0
+		return err
+	}
+	d.ctx = ctx
+	if err := d.relaxCapture(); err != nil {
+		return errors.Join(err, d.Close())
+	}
+	return nil
+}
+
+func (d *driver) Bind() error {
+	if err := d.withHandle(d.setContext, d.ctx); err != nil {
+		return err
+	}
+	return d.relaxCapture()
+}
+
+func (d *driver) Close() error { return d.withHandle(d.destroyContext, d.ctx) }
+
+// relaxCapture keeps this thread's calls from spoiling a graph capture on
+// another. The thread must have a context.
+func (d *driver) relaxCapture() error {
+	if d.captureMode.Addr == nil {
+		return nil
+	}
+	if err := d.check(d.captureMode, C.acl_relax_capture(d.captureMode.Addr)); !unsupported(err) {
+		return err
+	}
+	return nil // a chip without graph capture
+}
+
+// unsupported reports whether the library has the call, but the chip does not.
+func unsupported(err error) bool {
+	return accel.HasCode(err, errFeatureNotSupported, errAPINotSupported)
+}

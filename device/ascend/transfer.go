@@ -1,0 +1,61 @@
+package ascend
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nvmeaio/nvmeaio/device/internal/accel"
+)
+
+// run does one transfer on c's thread, and returns only when the NPU has no more use for m.
+func (c *Comm) run(ctx context.Context, send bool, m *Memory, peer int) error {
+	s, err := c.thread.Stream()
+	if err != nil {
+		return err
+	}
+	err = c.link.queue(c.handle, send, m.Addr(), m.Size(), peer, s)
+	acl := c.device.aborter
+	if acl == nil {
+		return errors.Join(err, c.thread.Drain())
+	}
+
+	var interruption error
+	if err == nil {
+		err = accel.Poll(func() (bool, error) {
+			if idle, err := acl.idle(s); idle || err != nil {
+				return idle, err
+			}
+			interruption = c.interrupted(ctx)
+			return interruption != nil, c.link.backgroundError(c.handle)
+		})
+	}
+	if err == nil && interruption == nil {
+		return c.thread.Drain()
+	}
+
+	switch aborted, abortErr := acl.abort(s); {
+	case aborted:
+		// The abort reaches only our stream. HCCL may have work on streams of its
+		// own, which end with the communicator.
+		return errors.Join(interruption, err, c.destroy())
+	case abortErr != nil:
+		// It may have dropped some of the work, so the transfer cannot count as done.
+		return errors.Join(interruption, err, abortErr, c.thread.Drain())
+	}
+	if err = errors.Join(err, c.thread.Drain()); err != nil {
+		return errors.Join(interruption, err)
+	}
+	return nil // it could not be stopped, and has arrived
+}
+
+// destroy ends c's part in the communicator, unless that is done. It runs on c's thread.
+func (c *Comm) destroy() error {
+	if c.handle == nil {
+		return nil
+	}
+	err := c.link.destroy(c.handle)
+	if err == nil {
+		c.handle = nil
+	}
+	return err
+}
