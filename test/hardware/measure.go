@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	// target is the least speed of a check, as a share of the slower of the copy and the disk.
+	target = 0.9
+
+	// warmUps are checked and not timed. They register the staging memory, and let
+	// a store allocate room for a new value beside the old.
+	warmUps = 2
+)
+
+// A check is one of the library's calls through device memory.
+type check struct {
+	name  string
+	setUp func(context.Context, *rig) (*work, error)
+}
+
+var checks = []check{{"Put", setUpPut}, {"Get", setUpGet}, {"safetensors load", setUpLoad}, {"optim.Step", setUpStep}}
+
+// work is a check that is ready to run. Only do, copy and disk are timed.
+type work struct {
+	bytes               int64 // what the speeds count
+	prepare, do, verify func() error
+	copy, disk          func() error // the device's and the disk's part of do, each alone
+	close               func() error
+}
+
+// A result has the median times of a check and of its two baselines.
+type result struct {
+	bytes            int64
+	ours, copy, disk time.Duration
+}
+
+func (r result) ratio() float64 { return max(r.copy, r.disk).Seconds() / r.ours.Seconds() }
+func (r result) met() bool      { return r.ratio() >= target }
+
+// measure starts each round with another side, so that a disk that slows down hits all alike.
+func (r *rig) measure(ctx context.Context, c check, rounds int) (_ result, err error) {
+	w, err := c.setUp(ctx, r)
+	if err != nil {
+		return result{}, err
+	}
+	defer func() { err = errors.Join(err, w.close()) }()
+
+	nothing := func() error { return nil }
+	sides := []struct {
+		before, timed, after func() error
+		times                []time.Duration
+	}{
+		{before: w.prepare, timed: w.do, after: w.verify},
+		{before: nothing, timed: w.copy, after: nothing},
+		{before: nothing, timed: w.disk, after: nothing},
+	}
+	for round := range warmUps + rounds {
+		for i := range sides {
+			side := &sides[(round+i)%len(sides)]
+			if err := errors.Join(ctx.Err(), side.before()); err != nil {
+				return result{}, err
+			}
+			start := time.Now()
+			if err := side.timed(); err != nil {
+				return result{}, err
+			}
+			if round >= warmUps {
+				side.times = append(side.times, time.Since(start))
+			}
+			if err := side.after(); err != nil {
+				return result{}, err
+			}
+		}
+	}
+	return result{w.bytes, median(sides[0].times), median(sides[1].times), median(sides[2].times)}, nil
+}
+
+func median(times []time.Duration) time.Duration {
+	slices.Sort(times)
+	return (times[(len(times)-1)/2] + times[len(times)/2]) / 2
+}
