@@ -3,6 +3,7 @@ package aio
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"os"
 	"time"
 
@@ -76,6 +77,10 @@ type Config struct {
 	// OnRequest, if set, is told of each kernel request that moved bytes. It
 	// is called concurrently, holds up the queue, and must not use the engine.
 	OnRequest func(write bool, bytes int, latency time.Duration)
+
+	// Logger, if set, gets a warning for each fallback and retry, up to 10 of a
+	// kind in a minute. Its handler holds up the queue, and must not use the engine.
+	Logger *slog.Logger
 }
 
 // resolve checks c and fills in the defaults.

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
@@ -72,6 +73,7 @@ func (e *Engine) findDrive(device sysio.FileID) *drive {
 			d.assign(device)
 			return d
 		}
+		e.log.Warn("aio: sharing the queues of another device", logs.Reason(err))
 		// Sharing costs only speed, and any other failure is slow and likely to repeat.
 		if !errors.Is(err, syscall.EMFILE) {
 			e.driveLimit = len(e.drives)

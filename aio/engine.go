@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
@@ -19,6 +20,7 @@ type Engine struct {
 	config            Config
 	depth, queueBytes limit // of each lane
 	hooks             hooks
+	log               *logs.Logger // never called under mu
 	newDriver         func(*lane) (driver, error)
 	workers           sync.WaitGroup
 	closing           sync.Once
@@ -47,6 +49,7 @@ type Engine struct {
 
 	status Status
 	stats  Stats
+	times  Times
 }
 
 // hooks let tests play a kernel that is not at hand.
@@ -76,6 +79,7 @@ func newEngine(config Config, h hooks) (*Engine, error) {
 		queueBytes: limit{most: math.MaxInt64},
 		driveLimit: min(maxDrives, maxLanes/config.Parallelism),
 		hooks:      h,
+		log:        logs.New(config.Logger),
 		open:       true,
 		files:      make(map[*File]struct{}),
 		inodes:     make(map[sysio.FileID]*inode),
@@ -101,6 +105,7 @@ func newEngine(config Config, h hooks) (*Engine, error) {
 			return nil, fmt.Errorf("aio: %w", err)
 		}
 		reason = err.Error()
+		e.log.Warn("aio: using the thread pool instead of io_uring", logs.Reason(err))
 	}
 	e.status, e.newDriver = Status{Backend: Pool, BackendReason: reason}, newThreadPool
 	if _, err := e.addDrive(); err != nil {

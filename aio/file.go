@@ -92,11 +92,13 @@ func (f *File) run(op *Op) (int, error) {
 	}
 	e.enter(op)
 	if r := e.cutInline(op); r != nil {
+		e.timeStart(r, op.submitted)
 		e.unlock()
 		r.begin()
 		r.transfer()
 		r.judge()
 		e.mu.Lock()
+		e.timeEnd(r, now())
 		e.complete(r)
 	}
 	e.unlock()

@@ -66,7 +66,9 @@ func (l *lane) run() {
 	for {
 		e.mu.Lock()
 		l.asleep, l.patient = false, false
+		now := now()
 		for _, r := range done {
+			e.timeEnd(r, now)
 			r.link.remove()
 			l.count(r, -1)
 			e.complete(r)
@@ -77,6 +79,9 @@ func (l *lane) run() {
 		}
 		e.stage()
 		batch = l.fill(batch[:0])
+		for _, r := range batch {
+			e.timeStart(r, now)
+		}
 		patience := l.patience()
 		l.asleep = patience == 0 || !e.config.Lockstep && l.admits(load{})
 		l.patient = l.asleep && patience > 1

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
@@ -27,7 +28,8 @@ type Op struct {
 	class    class
 	// window, if not 0, has the op staged although its memory is aligned. It then
 	// waits while the kernel has this many staged bytes of its flow.
-	window int32
+	window    int32
+	submitted time.Duration // by the clock of Times
 
 	state atomic.Uint32
 	done  atomic.Pointer[chan struct{}] // made on demand: most ops of a batch are never slept on

@@ -257,7 +257,7 @@ func (f *File) fallBackLocked(why error) error {
 	}
 	f.direct.Store(false)
 	f.reason = why.Error()
-	e.report(&e.status.BufferedReason, f.name+": "+f.reason)
+	e.report(&e.status.BufferedReason, "aio: using buffered I/O for a file", f.name+": "+f.reason)
 	return nil
 }
 

@@ -60,7 +60,7 @@ func (t *bufferTable) init(l *lane, u slotTable) bool {
 
 func (t *bufferTable) report(reason string) {
 	e := t.lane.engine
-	e.report(&e.status.UnregisteredReason, reason)
+	e.report(&e.status.UnregisteredReason, "aio: using pinned memory without registering it", reason)
 }
 
 // find returns the slot that holds p, a part of region.

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"syscall"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 	"github.com/nvmeaio/nvmeaio/pinmem"
@@ -53,7 +55,8 @@ type request struct {
 	clipped bool
 	bufs    [][]byte
 	region  *pinned.Region // holds bufs[0], if that is all and is pinned
-	started time.Time
+	started time.Time      // only for Config.OnRequest
+	sent    time.Duration  // by the clock of Times
 	n       int
 	err     error
 	again   bool
@@ -129,6 +132,9 @@ func (r *request) judge() {
 	}
 	if r.err != nil {
 		r.judgeError()
+		if r.err != nil && len(r.segments) > 1 {
+			r.logRetry("aio: repeating the ops of a failed request one by one", r.err)
+		}
 		return
 	}
 	if r.n > 0 {
@@ -153,6 +159,9 @@ func (r *request) judge() {
 	switch {
 	case reached > r.pos:
 		r.pos, r.stalls, r.again = reached, 0, true
+		if !r.clipped {
+			r.logRetry("aio: resuming a request", errShortTransfer)
+		}
 	case r.hitSizeLimit():
 		r.err = syscall.EFBIG
 	default:
@@ -185,6 +194,7 @@ func (r *request) clipToFile() {
 	info, err := sysio.Stat(r.fd)
 	end := extent.RoundUp(info.Size, cmp.Or(int64(info.OffsetAlign), r.file.align))
 	if err == nil && r.pos < end && end < r.end {
+		r.logRetry("aio: repeating a read without its part beyond the end of the file", r.err)
 		r.clip, r.err, r.again = end, nil, true
 	}
 }
@@ -196,7 +206,16 @@ func (r *request) stall(cause error) {
 		r.err = fmt.Errorf("no progress in %d tries: %w", maxStalls, cause)
 		return
 	}
+	r.logRetry("aio: repeating a request", cause)
 	r.err, r.again = nil, true
+}
+
+var errShortTransfer = errors.New("the kernel moved only a part of it")
+
+func (r *request) logRetry(message string, cause error) {
+	if log := r.file.engine.log; log != nil {
+		log.Warn(message, slog.String("file", r.file.name), slog.Int64("offset", r.pos), slog.Bool("write", r.write), logs.Reason(cause))
+	}
 }
 
 // complete moves on a request that judge has seen.

@@ -1,6 +1,9 @@
 package aio
 
-import "slices"
+import (
+	"log/slog"
+	"slices"
+)
 
 // Status says how an engine really works, and why. It is a copy.
 type Status struct {
@@ -23,7 +26,8 @@ type Stats struct {
 	Requests    int64 // kernel requests, repeats included
 	Submissions int64 // system calls that carried them
 	Retries     int64 // requests that resumed a short or interrupted one
-	MaxInFlight int   // the most requests that the queues held at once
+	InFlight    int   // the requests that the queues hold now
+	MaxInFlight int   // the most that they held at once
 
 	BytesRead        int64
 	BytesWritten     int64
@@ -46,14 +50,16 @@ func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := e.stats
+	s.InFlight = e.inFlight
 	s.Submissions = e.submissions.Load()
 	s.RegisteredBytes = e.registeredBytes.Load()
 	return s
 }
 
-// report sets one of the reasons in e.status.
-func (e *Engine) report(field *string, reason string) {
+// report sets one of the reasons in e.status, and logs it with the fallback's message.
+func (e *Engine) report(field *string, message, reason string) {
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	*field = reason
+	e.mu.Unlock()
+	e.log.Warn(message, slog.String("reason", reason))
 }

@@ -84,7 +84,9 @@ func (e *Engine) prepareAll(ctx context.Context, ops []*Op) error {
 	}
 	cancelled := contextError(ctx)
 	var near *pinned.Lease
+	submitted := now()
 	for _, op := range ops {
+		op.submitted = submitted
 		err := cancelled
 		if err == nil {
 			err = e.prepare(op, near)

@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/aio"
@@ -52,6 +53,8 @@ type Config struct {
 	// RequireDirect makes a filesystem that refuses O_DIRECT an error, not a
 	// reason to use buffered I/O.
 	RequireDirect bool
+	// Logger is told of fallbacks and retries, as in [aio.Config].
+	Logger *slog.Logger `json:"-"`
 }
 
 // EngineConfig returns the same settings for [aio.New], for a program that
@@ -65,6 +68,7 @@ func (c Config) EngineConfig() aio.Config {
 		SingleSubmit:  c.SingleSubmit,
 		Lockstep:      !c.OverlapEvents,
 		RequireDirect: c.RequireDirect,
+		Logger:        c.Logger,
 	}
 }
 
@@ -165,3 +169,6 @@ func (h *Handle) Status() aio.Status { return h.engine.Status() }
 
 // Stats returns the engine's counters. They include the reads of validation.
 func (h *Handle) Stats() aio.Stats { return h.engine.Stats() }
+
+// Times returns the latencies of the engine's requests.
+func (h *Handle) Times() aio.Times { return h.engine.Times() }

@@ -1,0 +1,82 @@
+package aio
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/timing"
+)
+
+// Times says how long the kernel requests of an engine have taken since it was
+// made. It is a copy.
+type Times struct {
+	// Queue is the time from Submit until a request first goes to the kernel.
+	Queue Histogram
+
+	// Read and Write are the latencies from then until the engine sees the request
+	// end. A busy engine collects completions in batches, so they can exceed the
+	// drive's own latency. Their Seconds grow as fast as the mean number of requests in flight.
+	Read, Write Histogram
+}
+
+const (
+	firstBound = 10 * time.Microsecond
+	buckets    = 21
+)
+
+// A Histogram counts durations by their length. It is a copy.
+type Histogram struct {
+	// Counts[i] is the number of those above Bound(i-1) and up to Bound(i).
+	// The last element has all that are longer.
+	Counts [buckets]int64
+	// Seconds is their sum. With deep queues, a Duration would overflow within days.
+	Seconds float64
+}
+
+// Bound returns the upper bound of Counts[i]: 10 µs for 0, and twice as much for each further one.
+func (*Histogram) Bound(i int) time.Duration { return firstBound << max(i, 0) }
+
+// Count returns the number of durations.
+func (h *Histogram) Count() (n int64) {
+	for _, count := range h.Counts {
+		n += count
+	}
+	return n
+}
+
+func (h *Histogram) add(d time.Duration) {
+	h.Counts[min(bits.Len64(uint64(max(d-1, 0)/firstBound)), buckets-1)]++
+	h.Seconds += float64(d) * 1e-9
+}
+
+// Times returns the latencies so far.
+func (e *Engine) Times() Times {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.times
+}
+
+// now returns the time for the figures in Times, or 0 if they are not kept.
+func now() time.Duration {
+	if timing.Disabled.Load() {
+		return 0
+	}
+	return timing.Now()
+}
+
+// timeStart notes that an attempt of r goes to the kernel. Like timeEnd, it needs the engine's mutex.
+func (e *Engine) timeStart(r *request, now time.Duration) {
+	if r.sent = now; now != 0 && !r.again {
+		e.times.Queue.add(now - r.segments[0].op.submitted)
+	}
+}
+
+func (e *Engine) timeEnd(r *request, now time.Duration) {
+	switch {
+	case now == 0:
+	case r.write:
+		e.times.Write.add(now - r.sent)
+	default:
+		e.times.Read.add(now - r.sent)
+	}
+}

@@ -1,0 +1,69 @@
+// Package timing is the clock behind the figures that say where the time goes.
+package timing
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Disabled stops all accounting of time. Only the benchmark of its cost sets it,
+// and only while no call runs.
+var Disabled atomic.Bool
+
+var start = time.Now()
+
+// Now returns the time since the program started. It reads only the monotonic
+// clock, so it costs half as much as time.Now.
+func Now() time.Duration { return time.Since(start) }
+
+// Busy measures for how long at least one of several overlapping jobs runs. The
+// zero Busy is ready, and safe for concurrent use.
+type Busy struct {
+	mu         sync.Mutex
+	running    int
+	changed    time.Duration // when running last became zero or stopped being zero
+	busy, idle time.Duration // until then
+}
+
+// Begin notes the start of a job. End must follow.
+func (b *Busy) Begin() {
+	if Disabled.Load() {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.running++; b.running == 1 {
+		now := Now()
+		if b.changed != 0 {
+			b.idle += now - b.changed
+		}
+		b.changed = now
+	}
+}
+
+// End notes the end of a job.
+func (b *Busy) End() {
+	if Disabled.Load() {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.running--; b.running == 0 {
+		now := Now()
+		b.busy, b.changed = b.busy+now-b.changed, now
+	}
+}
+
+// Totals returns the time with and without a running job, from the start of the first job until now.
+func (b *Busy) Totals() (busy, idle time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.changed == 0:
+		return 0, 0
+	case b.running > 0:
+		return b.busy + Now() - b.changed, b.idle
+	}
+	return b.busy, b.idle + Now() - b.changed
+}
