@@ -21,5 +21,9 @@ func checkBudget(budget int64) (int64, error) {
 	return cmp.Or(budget, defaultBudget), nil
 }
 
+// couldReadFurther reports whether a larger budget could at least double what a
+// pipeline reads ahead. If not, its waits are not blamed on the budget.
+func couldReadFurther(ahead int64) bool { return ahead <= maxReadAhead/2 }
+
 // padded returns the memory that n bytes take in a pipeline's buffer.
 func (s *Store) padded(n int64) int64 { return extent.RoundUp(n, s.file.Block()) }

@@ -1,6 +1,10 @@
 package swap
 
-import "context"
+import (
+	"context"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
+)
 
 // Commit makes the current tensors and metadata the state that the next Open
 // finds, all of it or none, and returns once that is durable. It copies no
@@ -25,7 +29,13 @@ func (s *Store) commit(ctx context.Context, snapshot string) error {
 	if err := s.async.reportFailedPuts(); err != nil {
 		return err
 	}
-	return s.catalog.Commit(ctx, snapshot)
+	return s.timeAsCommit(ctx, func() error { return s.catalog.Commit(ctx, snapshot) })
+}
+
+// timeAsCommit runs a change of the roots, and adds its time to Times.Commits.
+func (s *Store) timeAsCommit(ctx context.Context, change func() error) (err error) {
+	s.times.Measure(ctx, transfer.Commit, func() { err = change() })
+	return err
 }
 
 // Rollback returns the store to its last commit, as reopening would: it drops

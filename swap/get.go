@@ -39,7 +39,7 @@ func (s *Store) GetBatch(ctx context.Context, tensors []Tensor) error {
 	g, err := s.beginGet(ctx, tensors)
 	if err == nil {
 		defer g.end()
-		err = g.read(ctx, tensors)
+		err = g.read(ctx, s.transfers, tensors)
 	}
 	return s.wrap("get", err)
 }
@@ -48,10 +48,10 @@ func (s *Store) GetBatch(ctx context.Context, tensors []Tensor) error {
 // returns, and reads the values of that moment, whatever is put later. The
 // memory belongs to the store until the Pending has ended.
 func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
-	p := &Pending{done: make(chan struct{})}
+	p := s.async.newGet()
 	g, err := s.beginGet(ctx, tensors)
 	if err == nil {
-		if err = s.async.slots.Acquire(ctx, 1); err != nil {
+		if err = s.async.takeSlot(ctx, p); err != nil {
 			g.end()
 		}
 	}
@@ -61,7 +61,7 @@ func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
 	}
 	tensors = slices.Clone(tensors)
 	go func() {
-		err := g.read(ctx, tensors)
+		err := g.read(ctx, s.transfers.InBackground(), tensors)
 		s.async.slots.Release(1)
 		g.end()
 		p.finish(s.wrap("get", err))
@@ -166,8 +166,8 @@ func (s *Store) beginGet(ctx context.Context, tensors []Tensor) (_ *get, err err
 	return g, checkApart(tensors, func(i int) int64 { return g.hold.Entries[i].Size })
 }
 
-func (g *get) read(ctx context.Context, tensors []Tensor) error {
-	return g.store.transfers.Read(ctx, func(yield func(transfer.Job) bool) {
+func (g *get) read(ctx context.Context, transfers *transfer.Scheduler, tensors []Tensor) error {
+	return transfers.Read(ctx, func(yield func(transfer.Job) bool) {
 		for i := range tensors {
 			j := transfer.Whole(g.hold.Tensor(i))
 			if j.Device = tensors[i].Device; j.Device == nil {

@@ -2,6 +2,7 @@ package swap
 
 import (
 	"context"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
@@ -12,6 +13,7 @@ const MaxMembers = format.MaxMembers
 
 // A Member describes one of a store's files. It is a copy.
 type Member struct {
+	Number  int    // from 0; it stays the same for as long as the file is a member
 	Path    string // as it was named or found
 	Missing bool   // only with Options.AllowMissing
 
@@ -21,11 +23,17 @@ type Member struct {
 	UsedBytes int64
 	// BytesRead and BytesWritten are this member's part of those in Stats.
 	BytesRead, BytesWritten int64
+	// ReadWait, WriteWait and SyncWait are for how long the store or its views, also
+	// in the background, have waited for at least one such request of this member.
+	ReadWait, WriteWait, SyncWait time.Duration
 
 	Mode aio.Mode
 	// Drive is the number of its device. Members with the same one share that
 	// drive's speed, and are lost together.
 	Drive uint64
+	// Engine is the store's own engine for that drive, or nil with Options.Engine.
+	// It is there for its figures, and the store closes it.
+	Engine *aio.Engine
 }
 
 // Members describes the store's files. A store in one file has one.
@@ -36,8 +44,9 @@ func (s *Store) Members() (members []Member) {
 	used := s.catalog.Used()
 	for _, m := range s.file.Members() {
 		members = append(members, Member{
-			Path: m.Name, Missing: m.Missing, FileSize: m.Size, UsedBytes: used[m.Number],
+			Number: m.Number, Path: m.Name, Missing: m.Missing, FileSize: m.Size, UsedBytes: used[m.Number],
 			BytesRead: m.BytesRead, BytesWritten: m.BytesWritten, Mode: m.Mode, Drive: m.Drive,
+			ReadWait: m.ReadWait, WriteWait: m.WriteWait, SyncWait: m.SyncWait, Engine: s.file.engines.byDrive[m.Drive],
 		})
 	}
 	return members

@@ -1,11 +1,14 @@
 package swap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
@@ -41,6 +44,11 @@ type Options struct {
 	// unreadable or out of date. Tensors with a part in one of those fail with
 	// ErrMissingMember. Check names them, and the others can be exported.
 	AllowMissing bool
+
+	// Logger, if set, gets a warning for each fallback, retry and repair, up to 10
+	// of a kind in a minute. The store's own engines use it too. Its handler must
+	// not use the store.
+	Logger *slog.Logger `json:"-"`
 }
 
 const minMaxSize = 256 << 10
@@ -60,7 +68,7 @@ func (o Options) check() error {
 func (o Options) forVolume() volume.Options {
 	return volume.Options{
 		ReadOnly: o.ReadOnly, MustExist: o.MustExist, Temporary: o.Temporary, MaxSize: o.MaxSize,
-		FindMembers: o.FindMembers, AllowMissing: o.AllowMissing,
+		FindMembers: o.FindMembers, AllowMissing: o.AllowMissing, Log: logs.New(o.Logger),
 	}
 }
 
@@ -118,6 +126,7 @@ func (o opening) run() (s *Store, err error) {
 	if err := o.options.check(); err != nil {
 		return nil, err
 	}
+	o.config.Logger = cmp.Or(o.options.Logger, o.config.Logger)
 	if f.engines, err = newEngines(o.options.Engine, o.config); err != nil {
 		return nil, err
 	}

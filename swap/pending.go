@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // maxAsync bounds the asynchronous calls that run at once in one store.
@@ -23,6 +25,9 @@ type Pending struct {
 	done  chan struct{}
 	err   error
 	calls *asyncCalls // only for a put, whose failure must not go unseen
+
+	times    *transfer.Times // gets the time of Wait, as this activity
+	activity transfer.Activity
 }
 
 // Done returns a channel that is closed when the call has ended.
@@ -33,7 +38,7 @@ func (p *Pending) Wait() error {
 	if p == nil || p.done == nil {
 		return errors.New("swap: Pending was not returned by a Store")
 	}
-	<-p.done
+	_ = awaitAll(context.Background(), p.times, p) // only a context could fail it
 	if a := p.calls; a != nil && p.err != nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
@@ -51,17 +56,33 @@ func (p *Pending) finish(err error) {
 // one name in order.
 type asyncCalls struct {
 	slots *semaphore.Weighted
+	times *transfer.Times
 
 	mu     sync.Mutex
 	puts   map[*Pending]struct{} // running, or failed and not yet reported
 	latest map[string]*Pending   // the last running put of each name
 }
 
-func (a *asyncCalls) init() {
+func (a *asyncCalls) init(times *transfer.Times) {
+	a.times = times
 	a.slots, a.puts, a.latest = semaphore.NewWeighted(maxAsync), make(map[*Pending]struct{}), make(map[string]*Pending)
 }
 
-func (a *asyncCalls) newPut() *Pending { return &Pending{done: make(chan struct{}), calls: a} }
+func (a *asyncCalls) newPut() *Pending {
+	return &Pending{done: make(chan struct{}), calls: a, times: a.times, activity: transfer.WriteWait}
+}
+
+func (a *asyncCalls) newGet() *Pending {
+	return &Pending{done: make(chan struct{}), times: a.times, activity: transfer.ReadWait}
+}
+
+// takeSlot waits until the call of p may run.
+func (a *asyncCalls) takeSlot(ctx context.Context, p *Pending) (err error) {
+	if ctx.Err() != nil || !a.slots.TryAcquire(1) {
+		a.times.Measure(ctx, p.activity, func() { err = a.slots.Acquire(ctx, 1) })
+	}
+	return err
+}
 
 // enqueue returns the running puts of names. Unless p is nil, it puts p in line behind them.
 func (a *asyncCalls) enqueue(names []string, p *Pending) (earlier []*Pending) {
@@ -125,19 +146,28 @@ func (a *asyncCalls) awaitPuts(ctx context.Context) error {
 	a.mu.Lock()
 	puts := slices.Collect(maps.Keys(a.puts))
 	a.mu.Unlock()
-	return awaitAll(ctx, puts)
+	return awaitAll(ctx, a.times, puts...)
 }
 
 // awaitPutsOf waits for those that include one of names.
 func (a *asyncCalls) awaitPutsOf(ctx context.Context, names []string) error {
-	return awaitAll(ctx, a.enqueue(names, nil))
+	return awaitAll(ctx, a.times, a.enqueue(names, nil)...)
 }
 
 // isPutting reports whether an asynchronous put of name is running.
 func (a *asyncCalls) isPutting(name string) bool { return len(a.enqueue([]string{name}, nil)) > 0 }
 
-func awaitAll(ctx context.Context, puts []*Pending) error {
-	for _, p := range puts {
+// awaitAll adds its wait to times, which is nil in the background.
+func awaitAll(ctx context.Context, times *transfer.Times, calls ...*Pending) error {
+	watch := times.Stopwatch(ctx, 1)
+	defer watch.Stop()
+	for _, p := range calls {
+		select {
+		case <-p.done:
+			continue
+		default:
+			watch.Switch(p.activity)
+		}
 		select {
 		case <-p.done:
 		case <-ctx.Done():

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"runtime/trace"
 	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
@@ -66,6 +67,8 @@ func (s *Store) Prefetch(ctx context.Context, names []string, budget int64) iter
 			p := &prefetcher{store: s, budget: s.transfers.Budget(transfer.ForPrefetch, budget, 0)}
 			p.recent = make([]*transfer.Batch, max(s.transfers.Cores()/2, 1)) // the other cores are the loop's
 			s.end()                                                           // the loop's body may close the store, so each batch is a call of its own
+			ctx, task := trace.NewTask(ctx, "nvmeaio.prefetch")
+			defer task.End()
 			p.ctx, p.cancel = context.WithCancel(ctx)
 			defer p.close()
 			err = p.run(names, yield)
@@ -83,7 +86,8 @@ type prefetcher struct {
 	budget *transfer.Budget
 	// recent has the latest batches, oldest first. Each ends after the one that it
 	// has pushed out, so there are that many chains of checksums at once.
-	recent []*transfer.Batch
+	recent  []*transfer.Batch
+	overlap transfer.Overlap
 
 	queue []*Loan // read ahead, in order
 	ahead int64   // the bytes of queue
@@ -127,7 +131,10 @@ func (p *prefetcher) next(names []string) (*Loan, error) {
 		return nil, err
 	}
 	l := p.queue[0]
-	readErr := l.read.Wait()
+	watch := p.store.times.Stopwatch(p.ctx, 1)
+	waited, readErr := l.read.Await(&watch)
+	limited := len(p.queue) < len(names) && (len(p.queue) < 2 || couldReadFurther(p.budget.Limit()))
+	p.overlap.Count(&watch, waited, limited)
 	if err := cmp.Or(p.ctx.Err(), readErr, l.damage); err != nil {
 		return nil, err
 	}
@@ -209,7 +216,9 @@ func (p *prefetcher) startBatch(names []string, size int64) (n int, err error) {
 		s.end()
 		return 0, err
 	}
+	arrived := p.overlap.Begin()
 	read := s.transfers.StartRead(p.ctx, jobs, p.recent[0], func() {
+		arrived()
 		for _, hold := range holds {
 			hold.Release()
 		}

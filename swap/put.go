@@ -33,7 +33,7 @@ func (s *Store) PutAsync(ctx context.Context, tensors ...Tensor) *Pending {
 	u, p := updateOf(tensors), s.async.newPut()
 	err := s.beginPut(ctx, u)
 	if err == nil {
-		if err = s.async.slots.Acquire(ctx, 1); err != nil {
+		if err = s.async.takeSlot(ctx, p); err != nil {
 			s.end()
 		}
 	}
@@ -185,7 +185,7 @@ func (s *Store) put(ctx context.Context, op string, u *update) error {
 	err := s.beginPut(ctx, u)
 	if err == nil {
 		defer s.end()
-		err = s.write(ctx, u, s.async.enqueue(u.names, nil))
+		err = s.write(ctx, s.transfers, u, s.async.enqueue(u.names, nil))
 	}
 	return s.wrap(op, err)
 }
@@ -198,13 +198,13 @@ func (s *Store) startPut(ctx context.Context, u *update, p *Pending, turns *sema
 		defer s.end()
 		if turns != nil {
 			// A put that held a turn while it waited could keep it from the put that it waits for.
-			_ = awaitAll(context.Background(), earlier)
+			_ = awaitAll(context.Background(), nil, earlier...)
 			_ = turns.Acquire(context.Background(), 1)
 			defer turns.Release(1)
 		}
-		err := s.write(ctx, u, earlier)
+		err := s.write(ctx, s.transfers.InBackground(), u, earlier)
 		// Also after a failure, or a later put could pass an earlier one.
-		_ = awaitAll(context.Background(), earlier)
+		_ = awaitAll(context.Background(), nil, earlier...)
 		u.leases.Release()
 		done(err)
 		s.async.finishPut(p, u.names, s.wrap("put", err))
@@ -212,13 +212,13 @@ func (s *Store) startPut(ctx context.Context, u *update, p *Pending, turns *sema
 }
 
 // write writes u to new places, and makes it current after the earlier puts.
-func (s *Store) write(ctx context.Context, u *update, earlier []*Pending) error {
+func (s *Store) write(ctx context.Context, transfers *transfer.Scheduler, u *update, earlier []*Pending) error {
 	put, err := s.catalog.Working.Prepare(ctx, u.entries, func(i int) bool { return u.sources[i].zeros }, u.metadata, u.dropsRest)
 	if err != nil {
 		return err
 	}
 	defer put.Release()
-	err = s.transfers.Write(ctx, func(yield func(transfer.Job) bool) {
+	err = transfers.Write(ctx, func(yield func(transfer.Job) bool) {
 		for i, from := range u.sources {
 			j := transfer.Whole(put.Tensor(i))
 			j.Memory, j.Padded, j.Device, j.Copy = from.data, from.padded, from.device, from.fill
@@ -233,7 +233,7 @@ func (s *Store) write(ctx context.Context, u *update, earlier []*Pending) error 
 		put.Plan()
 	})
 	if err == nil {
-		err = awaitAll(ctx, earlier)
+		err = awaitAll(ctx, transfers.Times(), earlier...)
 	}
 	if err != nil {
 		return err

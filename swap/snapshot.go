@@ -51,14 +51,18 @@ func (s *Store) Snapshots() (list []SnapshotInfo) {
 // copying data. Like Rollback it drops all changes, and is refused during a
 // sweep that updates. All snapshots stay, later ones too.
 func (s *Store) Revert(ctx context.Context, name string) error {
-	return s.dropChanges(ctx, "revert", func() error { return s.catalog.Revert(ctx, name) })
+	return s.dropChanges(ctx, "revert", func() error {
+		return s.timeAsCommit(ctx, func() error { return s.catalog.Revert(ctx, name) })
+	})
 }
 
 // DeleteSnapshot removes a snapshot, durably, and frees the space that only it
 // held. It commits nothing else, and works on a full store. Views of the
 // snapshot keep their bytes.
 func (s *Store) DeleteSnapshot(ctx context.Context, name string) error {
-	return s.call(ctx, "delete a snapshot of", writing, func() error { return s.catalog.DeleteSnapshot(ctx, name) })
+	return s.call(ctx, "delete a snapshot of", writing, func() error {
+		return s.timeAsCommit(ctx, func() error { return s.catalog.DeleteSnapshot(ctx, name) })
+	})
 }
 
 // Snapshot returns a read-only view of the named snapshot, or of the last commit

@@ -1,13 +1,15 @@
 package swap
 
 import (
+	"time"
+
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
 // Stats describes a store at one moment. It is a copy.
 //
-// For a view, Generation, Tensors and TensorBytes are those of its commit. The
+// For a view, Generation, CommitTime, Tensors and TensorBytes are those of its commit. The
 // use of space is that of the whole store when the view was opened.
 type Stats struct {
 	Version     int    // of the file's format
@@ -30,6 +32,10 @@ type Stats struct {
 	// ReaderBytes is what views hold beyond both. That comes back at the first
 	// commit after they were closed, or when the store is full.
 	SnapshotBytes, ReaderBytes int64
+
+	// CommitTime is when the last commit was made, by any process. It is the zero
+	// Time before the first, in a store of format 1 and in a temporary store.
+	CommitTime time.Time
 }
 
 // Stats returns the store's current figures.
@@ -49,6 +55,8 @@ func (s *Store) Stats() Stats {
 	}
 	if f.Temporary() {
 		stats.Generation, stats.Uncommitted = 0, false
+	} else if state.CommitTime != 0 {
+		stats.CommitTime = time.Unix(0, state.CommitTime)
 	}
 	return stats
 }

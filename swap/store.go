@@ -24,6 +24,7 @@ type Store struct {
 	file      *file
 	catalog   *catalog.Catalog
 	transfers *transfer.Scheduler
+	times     transfer.Times
 	isView    bool
 
 	calls callGate
@@ -36,9 +37,10 @@ const scratchLimit = 64 << 20
 // newStore becomes a user of f.
 func newStore(f *file, c *catalog.Catalog, isView bool) *Store {
 	f.users.Add(1)
-	s := &Store{file: f, catalog: c, transfers: transfer.New(f.Volume, f.engines.first, scratchLimit), isView: isView}
+	s := &Store{file: f, catalog: c, isView: isView}
+	s.transfers = transfer.New(f.Volume, f.engines.first, scratchLimit, &s.times)
 	s.calls.open = true
-	s.async.init()
+	s.async.init(&s.times)
 	return s
 }
 

@@ -107,7 +107,7 @@ func openLean(d *simDisk, opts Options) (*Store, error) { return lean(openDisk(d
 
 func lean(s *Store, err error) (*Store, error) {
 	if err == nil {
-		s.transfers = transfer.New(s.file.Volume, nil, leanScratch)
+		s.transfers = transfer.New(s.file.Volume, nil, leanScratch, &s.times)
 	}
 	return s, err
 }

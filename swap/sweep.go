@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/trace"
 )
 
 // A Group names tensors that a sweep walks side by side, such as the weights
@@ -59,6 +60,9 @@ type SweepOptions struct {
 	// the CPU's cache is fetched from memory only once. Disk requests keep their
 	// size. It suits a fast function with a worker for each core.
 	TileSize int64
+
+	// Times, if set, has this sweep's part of [Store.Times] added to it just before Sweep returns.
+	Times *Times
 }
 
 const maxWorkers = 1024
@@ -96,7 +100,10 @@ func (s *Store) Sweep(ctx context.Context, groups []Group, opts SweepOptions, up
 	}
 	names := namesOf(groups)
 	return s.call(ctx, "sweep", access(names.replaced > 0), func() error {
-		plan, err := s.planSweep(ctx, names, SweepOptions{Budget: budget, Workers: max(opts.Workers, 1), TileSize: opts.TileSize})
+		ctx, task := trace.NewTask(ctx, "nvmeaio.sweep")
+		defer task.End()
+		opts.Budget, opts.Workers = budget, max(opts.Workers, 1)
+		plan, err := s.planSweep(ctx, names, opts)
 		if err != nil {
 			return err
 		}

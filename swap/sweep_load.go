@@ -18,8 +18,9 @@ type load struct {
 	segments []segment // for each operand of each part
 	order    []int     // of the segments in the buffer
 
-	read *transfer.Batch
-	left atomic.Int64 // elements that are not through the function yet
+	afterWrite bool // the buffer had to be written before it could take these parts
+	read       *transfer.Batch
+	left       atomic.Int64 // elements that are not through the function yet
 }
 
 // A part is the elements of one group that are in a load.

@@ -24,6 +24,7 @@ const (
 type sweepMemory struct {
 	slabSize, bufferSize int64
 	buffers              int
+	limited              bool // the sweep would use a larger budget
 }
 
 func (p *sweepPlan) divideBudget() error {
@@ -49,6 +50,7 @@ func (p *sweepPlan) divideBudget() error {
 		m.slabSize = even
 	}
 	m.buffers = int(min(budget/m.slabSize*(m.slabSize/m.bufferSize), max(maxReadAhead/m.bufferSize, wanted)))
+	m.limited = total > budget && (int64(m.buffers) < wanted || couldReadFurther(budget))
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // A sweep is a ring of loads, each of which is read, updated and written in turn.
@@ -22,26 +23,29 @@ type sweep struct {
 	cancel context.CancelCauseFunc
 	cores  int
 
-	tiles   tileQueue
-	running sync.WaitGroup
+	tiles               tileQueue
+	workers, background sync.WaitGroup // the workers but the caller, and the feeder and the writes
 
 	mu       sync.Mutex
 	err      error
 	panicked *workerPanic
-	written  []bool // for each group, whether its writes have begun
+	written  []bool         // for each group, whether its writes have begun
+	spent    transfer.Split // by the workers that have ended
 }
 
 // runSweep carries out plan, and ends it.
 func runSweep(ctx context.Context, plan *sweepPlan, update func(Tile) error) (err error) {
 	w := &sweep{plan: plan, ring: newLoadRing(plan), update: update, cores: runtime.GOMAXPROCS(0), written: make([]bool, len(plan.groups))}
-	w.tiles.loads, w.tiles.fail = make(chan *load, plan.memory.buffers), w.fail
+	w.tiles.loads, w.tiles.fail, w.tiles.limited = make(chan *load, plan.memory.buffers), w.fail, plan.memory.limited
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	complete := false
 	defer func() {
 		if closeErr := w.ring.close(); complete && closeErr != nil {
 			complete, err = false, closeErr
 		}
-		plan.end(complete, w.spoiled())
+		if plan.end(complete, w.spoiled()); plan.opts.Times != nil {
+			plan.opts.Times.add(w.spent)
+		}
 	}()
 	err = w.run()
 	complete = err == nil
@@ -93,9 +97,9 @@ func (w *sweep) fail(err error) {
 }
 
 func (w *sweep) run() error {
-	w.running.Go(w.feed)
+	w.background.Go(w.feed)
 	for range w.plan.opts.Workers - 1 {
-		w.running.Go(func() {
+		w.workers.Go(func() {
 			defer func() {
 				if v := recover(); v != nil {
 					w.mu.Lock()
@@ -109,7 +113,8 @@ func (w *sweep) run() error {
 	func() {
 		defer func() { // also under a panic, nothing may outlive the sweep
 			w.work()
-			w.running.Wait()
+			w.workers.Wait()
+			w.awaitWrites()
 			w.cancel(nil)
 		}()
 		w.work()
@@ -118,6 +123,24 @@ func (w *sweep) run() error {
 		panic(w.panicked)
 	}
 	return w.err
+}
+
+// awaitWrites waits for the last writes, which no work overlaps.
+func (w *sweep) awaitWrites() {
+	watch := w.plan.store.times.Stopwatch(w.ctx, 1)
+	if w.plan.claim != nil {
+		watch.Switch(transfer.WriteWait)
+	}
+	w.background.Wait()
+	w.stop(&watch)
+}
+
+// stop adds what a stopwatch has counted to the sweep's own times.
+func (w *sweep) stop(watch *transfer.Stopwatch) {
+	watch.Stop()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.spent.Add(watch.Spent)
 }
 
 // feed starts the reads of each load as soon as there is a buffer for it.
@@ -129,21 +152,28 @@ func (w *sweep) feed() {
 			w.fail(err)
 			return
 		}
-		l.read = w.plan.store.transfers.StartRead(w.ctx, cutter.fill(l), nil, nil)
+		l.read = w.plan.store.transfers.StartRead(w.ctx, cutter.fill(l), nil, w.tiles.overlap.Begin())
 		w.tiles.loads <- l
 	}
 }
 
+// A worker is what one goroutine keeps from tile to tile.
+type worker struct {
+	lists [][]byte // for the Tile
+	watch transfer.Stopwatch
+}
+
 func (w *sweep) work() {
-	var lists [][]byte
-	for t, ok := w.tiles.next(); ok; t, ok = w.tiles.next() {
-		w.process(t, &lists)
+	self := &worker{watch: w.plan.store.times.Stopwatch(w.ctx, w.plan.opts.Workers)}
+	defer w.stop(&self.watch)
+	for t, ok := w.tiles.next(&self.watch); ok; t, ok = w.tiles.next(&self.watch) {
+		w.process(t, self)
 	}
 }
 
 // process runs the function on t, unless the sweep has failed, and passes the
 // load on after its last tile.
-func (w *sweep) process(t tile, lists *[][]byte) {
+func (w *sweep) process(t tile, self *worker) {
 	err := errUnwound
 	defer func() {
 		w.fail(err)
@@ -151,27 +181,29 @@ func (w *sweep) process(t tile, lists *[][]byte) {
 		// From here on, the load and its parts may be in use for other elements.
 		last := t.load.left.Add(t.begin-t.end) == 0
 		if last {
-			w.running.Go(func() { w.writeBack(t.load) })
+			w.background.Go(func() { w.writeBack(t.load) })
 		}
 		// With a worker on each core, the reads and writes would wait for a time slice. With
 		// fewer, they have a core, and a worker that yields would wait behind the checksums.
 		if (last || long) && w.plan.opts.Workers >= w.cores {
+			self.watch.Stop()
 			runtime.Gosched()
 		}
 	}()
-	err = w.updateTile(t, lists)
+	err = w.updateTile(t, self)
 }
 
-func (w *sweep) updateTile(t tile, lists *[][]byte) error {
+func (w *sweep) updateTile(t tile, self *worker) error {
 	if err := w.ctx.Err(); err != nil {
 		return err
 	}
-	opened, err := w.plan.openTile(t, lists)
+	opened, err := w.plan.openTile(t, self)
 	if err == nil {
+		self.watch.Switch(transfer.Function)
 		err = w.update(opened)
 	}
 	if err == nil {
-		w.plan.sumTile(t)
+		w.plan.sumTile(t, &self.watch)
 	}
 	return err
 }
@@ -179,8 +211,10 @@ func (w *sweep) updateTile(t tile, lists *[][]byte) error {
 func (w *sweep) writeBack(l *load) {
 	// First, so that a chunk of scales is not written if any of its tiles has failed.
 	chunks := l.finishScales()
-	if w.plan.claim != nil && w.beginWriting(l) {
-		w.fail(w.plan.store.transfers.Write(w.ctx, w.plan.writes(l, chunks)))
+	if l.afterWrite = w.plan.claim != nil && w.beginWriting(l); l.afterWrite {
+		written := w.tiles.overlap.Begin()
+		w.fail(w.plan.store.transfers.InBackground().Write(w.ctx, w.plan.writes(l, chunks)))
+		written()
 	}
 	w.ring.giveBack(l)
 }

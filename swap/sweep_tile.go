@@ -3,6 +3,8 @@ package swap
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
@@ -21,22 +23,29 @@ type tileQueue struct {
 	loads chan *load  // whose reads have started
 	fail  func(error) // is told of a failed read before any later tile is taken
 
+	overlap  transfer.Overlap
+	limited  bool         // by the budget
+	allWaits atomic.Int64 // for loads, in nanoseconds
+
 	mu     sync.Mutex
 	load   *load
 	parts  []part // of load, that have elements left
 	offset int64
+	waited transfer.Split // for load
 }
 
 // next waits for a tile that has been read, and reports false after the last.
-func (q *tileQueue) next() (t tile, ok bool) {
-	q.mu.Lock()
+func (q *tileQueue) next(watch *transfer.Stopwatch) (t tile, ok bool) {
+	if !q.mu.TryLock() {
+		// While the worker that holds the lock waits for a load, this one waits for the same reasons.
+		before := q.allWaits.Load()
+		waited := watch.Wait(transfer.ReadWait, q.mu.Lock)
+		waited = min(waited, time.Duration(q.allWaits.Load()-before))
+		q.overlap.Count(watch, q.waited.ScaledTo(waited), q.limited)
+	}
 	defer q.mu.Unlock()
-	if len(q.parts) == 0 {
-		if q.load, ok = <-q.loads; !ok {
-			return t, false
-		}
-		q.fail(q.load.read.Wait())
-		q.parts, q.offset = q.load.parts, 0
+	if len(q.parts) == 0 && !q.nextLoad(watch) {
+		return t, false
 	}
 	p := &q.parts[0]
 	t = tile{load: q.load, part: p, begin: max(q.offset, p.begin), end: p.end}
@@ -50,15 +59,34 @@ func (q *tileQueue) next() (t tile, ok bool) {
 	return t, true
 }
 
+// nextLoad waits until the next load has been read, and reports false after the last.
+func (q *tileQueue) nextLoad(watch *transfer.Stopwatch) (ok bool) {
+	forBuffer := watch.Wait(transfer.BudgetWait, func() { q.load, ok = <-q.loads })
+	if !ok {
+		return false
+	}
+	var err error
+	if q.waited, err = q.load.read.Await(watch); q.load.afterWrite {
+		q.waited[transfer.WriteWait] += forBuffer
+	} else {
+		q.waited[transfer.ReadWait] += forBuffer
+	}
+	q.allWaits.Add(int64(q.waited.Total()))
+	q.overlap.Count(watch, q.waited, q.limited)
+	q.fail(err)
+	q.parts, q.offset = q.load.parts, 0
+	return true
+}
+
 func (t tile) segments() []segment {
 	return t.load.segments[t.part.firstSegment:][:len(t.part.group.operands)]
 }
 
-// openTile makes the memory of t ready for the function. The Tile's lists are put
-// in *lists, which a worker reuses.
-func (p *sweepPlan) openTile(t tile, lists *[][]byte) (Tile, error) {
+// openTile makes the memory of t ready for the function. The Tile's lists reuse
+// those of the worker's last tile.
+func (p *sweepPlan) openTile(t tile, w *worker) (Tile, error) {
 	out := Tile{Group: t.part.index, Offset: t.begin, Len: int(t.end - t.begin)}
-	all, segments := (*lists)[:0], t.segments()
+	all, segments := w.lists[:0], t.segments()
 	var updated, read int // where those operands end
 	for i := range segments {
 		s := &segments[i]
@@ -80,22 +108,24 @@ func (p *sweepPlan) openTile(t tile, lists *[][]byte) (Tile, error) {
 			continue
 		}
 		if p.workerSums(s.operand) {
+			w.watch.Switch(transfer.Checksums)
 			if err := p.store.transfers.Verify(p.old.Tensor(s.old), start, memory); err != nil {
 				return out, err
 			}
 		}
 	}
-	*lists = all
+	w.lists = all
 	out.Update, out.Read, out.Write = all[:updated:updated], all[updated:read:read], slices.Clip(all[read:])
 	return out, nil
 }
 
 // sumTile computes the checksums of t that are the worker's, after the function.
-func (p *sweepPlan) sumTile(t tile) {
+func (p *sweepPlan) sumTile(t tile, watch *transfer.Stopwatch) {
 	segments := t.segments()
 	for i := range segments {
 		if s := &segments[i]; s.role != catalog.Read && p.workerSums(s.operand) {
 			start, memory := s.slice(t.begin, t.end)
+			watch.Switch(transfer.Checksums)
 			transfer.Sum(p.claim.New(s.next), start, memory)
 		}
 	}

@@ -27,12 +27,13 @@ const minCharge = 16 << 10
 // A tensor that it was given is ordered like one of Store.PutAsync: later
 // calls that use the name, and Commit, wait for it.
 type WriteBehind struct {
-	store  *Store
-	ctx    context.Context // of the puts
-	waits  context.Context // also ends at Close; its cause says why nothing more is taken
-	stop   context.CancelCauseFunc
-	budget *transfer.Budget    // nil if it never worked
-	turns  *semaphore.Weighted // bounds the puts that write at once
+	store   *Store
+	ctx     context.Context // of the puts
+	waits   context.Context // also ends at Close; its cause says why nothing more is taken
+	stop    context.CancelCauseFunc
+	budget  *transfer.Budget    // nil if it never worked
+	turns   *semaphore.Weighted // bounds the puts that write at once
+	overlap transfer.Overlap
 
 	mu      sync.Mutex
 	closed  bool
@@ -102,7 +103,7 @@ func (w *WriteBehind) Alloc(info Info) (t Tensor, err error) {
 		} else if data != nil {
 			return Tensor{Info: info, Data: data}, nil
 		}
-		_ = awaitAll(w.waits, []*Pending{blocker}) // lend reports the end of the context
+		w.awaitRoom(func() { _ = awaitAll(w.waits, nil, blocker) }) // lend reports the end of the context
 	}
 }
 
@@ -190,7 +191,9 @@ func (w *WriteBehind) start(t Tensor, u *update) error {
 	}
 	p := w.store.async.newPut()
 	w.running[p] = struct{}{}
+	written := w.overlap.Begin()
 	w.store.startPut(w.ctx, u, p, w.turns, func(err error) {
+		written()
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if ours {
@@ -226,6 +229,7 @@ func (w *WriteBehind) Flush() error {
 			w.mu.Unlock()
 		}
 	}
+	w.overlap.DropIdle()
 	if failed > maxNamed {
 		errs = append(errs, fmt.Errorf("and %d more puts failed", failed-maxNamed))
 	}
@@ -278,10 +282,20 @@ func (w *WriteBehind) usable() error {
 func (w *WriteBehind) cost(size int64) int64 { return min(max(size, minCharge), w.budget.Limit()) }
 
 func (w *WriteBehind) charge(size int64) error {
-	if w.budget.Charge(w.waits, w.cost(size)) != nil {
+	var err error
+	if w.waits.Err() != nil || !w.budget.TryCharge(w.cost(size)) {
+		w.awaitRoom(func() { err = w.budget.Charge(w.waits, w.cost(size)) })
+	}
+	if err != nil {
 		return w.usable()
 	}
 	return nil
+}
+
+// awaitRoom runs a wait for the memory of earlier puts, and counts its time.
+func (w *WriteBehind) awaitRoom(wait func()) {
+	watch := w.store.times.Stopwatch(w.ctx, 1)
+	w.overlap.Count(&watch, transfer.Split{transfer.WriteWait: watch.Wait(transfer.BudgetWait, wait)}, true)
 }
 
 func (w *WriteBehind) refund(size int64) { w.budget.Refund(w.cost(size)) }

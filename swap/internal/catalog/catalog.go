@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
@@ -112,6 +113,7 @@ func (c *Catalog) unlock()                        { c.committing.Release(1) }
 type State struct {
 	Version    int    // of the format
 	Generation uint64 // of the last commit
+	CommitTime int64  // as in the superblock
 	Snapshots  int
 	Usage      format.Usage
 }
@@ -119,7 +121,10 @@ type State struct {
 // State returns the present state.
 func (c *Catalog) State() State {
 	rs := c.roots.Load()
-	state := State{Version: rs.super.Version, Generation: rs.commit.Generation, Usage: rs.usage}
+	state := State{Version: rs.super.Version, Generation: rs.commit.Generation, CommitTime: rs.super.CommitTime, Usage: rs.usage}
+	if c.view != nil && rs.commit.Name != "" {
+		state.CommitTime = rs.commit.Time
+	}
 	for i := range rs.kept {
 		if rs.kept[i].Name != "" {
 			state.Snapshots++
@@ -143,6 +148,8 @@ func (c *Catalog) Used() (used volume.Usage) {
 	return used
 }
 
+const retryAfterReclaim = "swap: trying again with the space that readers have left"
+
 // withRoom runs a change that takes free space. If the file cannot grow by
 // enough, it frees what readers have left behind and tries once more.
 func (c *Catalog) withRoom(ctx context.Context, change func() error) error {
@@ -152,6 +159,7 @@ func (c *Catalog) withRoom(ctx context.Context, change func() error) error {
 	if !errors.Is(err, volume.ErrFull) || len(rs.named()) == len(rs.kept) || c.callsBack.Load() || c.lock(ctx) != nil {
 		return err
 	}
+	c.vol.Log().Warn(retryAfterReclaim, logs.Reason(err))
 	_, reclaimErr := c.reclaim(ctx)
 	if c.unlock(); reclaimErr != nil {
 		return errors.Join(err, reclaimErr)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
@@ -33,6 +34,7 @@ func (c *Catalog) Commit(ctx context.Context, name string) error {
 	err := c.commit(ctx, name)
 	if errors.Is(err, volume.ErrFull) {
 		if freed, _ := c.reclaim(ctx); freed { // its failure adds nothing to err
+			c.vol.Log().Warn(retryAfterReclaim, logs.Reason(err))
 			err = c.commit(ctx, name)
 		}
 	}
@@ -75,15 +77,14 @@ func (c *Catalog) planCommit(last *roots, v *version, changes map[key]change) (n
 // writeCommit writes next and makes it the last commit. Then it calls finish,
 // with the working set's change lock held.
 func (c *Catalog) writeCommit(ctx context.Context, next *nextCommit, name string, finish func()) error {
-	last := c.roots.Load()
 	pages := c.newPageWriter(ctx)
 	defer pages.close()
 	if err := pages.writeDraft(&next.draft); err != nil {
 		return err
 	}
-	t := c.transitionTo(last.successor(next.top, next.version), last.named())
+	t := c.transitionToNew(next.top, next.version)
 	if name != "" {
-		t.roots.kept = append(t.roots.kept, c.snapshotOf(t.roots.commit, name))
+		t.roots.kept = append(t.roots.kept, c.snapshotOf(t, name))
 		// From now on the commit's pages outlive it, so later commits need others.
 		t.keepFree = c.Working.bytesFor(reserve{tally: next.version.tally, hasList: true}, next.version)
 	}
@@ -97,13 +98,18 @@ func (c *Catalog) writeCommit(ctx context.Context, next *nextCommit, name string
 	})
 }
 
-// successor returns the commit that comes after rs.
-func (rs *roots) successor(top *node, v *version) root {
-	return root{format.Snapshot{Generation: rs.super.Generation + 1, Catalog: top.pointerOrNull()}, top, v}
+// transitionToNew prepares for a new last commit, beside the same snapshots.
+func (c *Catalog) transitionToNew(top *node, v *version) *transition {
+	rs := c.roots.Load()
+	t := c.transitionTo(root{format.Snapshot{Generation: rs.super.Generation + 1, Catalog: top.pointerOrNull()}, top, v}, rs.named())
+	t.commitTime = time.Now().UnixNano()
+	return t
 }
 
-func (c *Catalog) snapshotOf(commit root, name string) root {
-	if commit.Name, commit.Time = name, time.Now().UnixNano(); !c.vol.Temporary() {
+// snapshotOf returns the new commit of t under a name.
+func (c *Catalog) snapshotOf(t *transition, name string) root {
+	commit := t.roots.commit
+	if commit.Name, commit.Time = name, t.commitTime; !c.vol.Temporary() {
 		commit.version = nil
 	}
 	return commit

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 	"github.com/nvmeaio/nvmeaio/swap/internal/volume"
 )
@@ -74,6 +75,7 @@ func (r *pageReader) read(dst []byte, ptrs []format.Pointer, owner func(i int) *
 			for which, err := range failed {
 				if err != nil && !errors.Is(err, volume.ErrMissingMember) { // which is one finding, not one for each page
 					r.badCopies[ptr.At[which]], owner(first+i).oneCopy = r.pageError(ptr, which, err), true
+					r.vol.Log().Warn("swap: using the other copy of a catalog page", logs.Reason(r.badCopies[ptr.At[which]]))
 				}
 			}
 			if r.both && !r.vol.Apart(ptr.At) {

@@ -77,14 +77,14 @@ func (c *Catalog) DeleteSnapshot(ctx context.Context, name string) error {
 // Revert makes a snapshot's contents the last commit and the working set.
 func (c *Catalog) Revert(ctx context.Context, name string) error {
 	w := c.Working
-	return c.changeSnapshot(ctx, name, func(rs *roots, snapshot root, pages *pageWriter) error {
+	return c.changeSnapshot(ctx, name, func(_ *roots, snapshot root, pages *pageWriter) error {
 		return w.withoutSweeps(ctx, func() error {
 			v, err := c.versionOf(snapshot, newPageReader(ctx, c.vol, false))
 			if err != nil {
 				return snapshotError(name, err)
 			}
 			v = &version{contents: v.contents, leaves: v.leaves} // a copy, for survey to change
-			return c.transitionTo(rs.successor(snapshot.node, v), rs.named()).publish(pages, func() {
+			return c.transitionToNew(snapshot.node, v).publish(pages, func() {
 				w.page.survey(v)
 				w.reset(v)
 			})

@@ -18,18 +18,19 @@ var errReaderArrived = errors.New("a reader has opened a commit that was being m
 // A transition replaces the roots. Every superblock is written by one, under
 // the commit lock.
 type transition struct {
-	catalog  *Catalog
-	old      *roots
-	roots    *roots // the new ones; a nil list is written afresh
-	keepFree int64  // bytes that must be left after its pages
-	excluded []uint64
+	catalog    *Catalog
+	old        *roots
+	roots      *roots // the new ones; a nil list is written afresh
+	keepFree   int64  // bytes that must be left after its pages
+	excluded   []uint64
+	commitTime int64 // for the superblock
 }
 
 // transitionTo prepares for a last commit and snapshots. The commits that
 // readers hold are added to those later.
 func (c *Catalog) transitionTo(commit root, named []root) *transition {
 	old := c.roots.Load()
-	return &transition{catalog: c, old: old, roots: &roots{commit: commit, kept: named, list: old.list}}
+	return &transition{catalog: c, old: old, roots: &roots{commit: commit, kept: named, list: old.list}, commitTime: old.super.CommitTime}
 }
 
 // publish makes the new roots durable and then current, and frees what only the
@@ -66,7 +67,7 @@ func (t *transition) publish(pages *pageWriter, finish func()) error {
 	next.super = format.Superblock{
 		Version: format.Version, ID: t.old.super.ID, Generation: t.old.super.Generation + 1,
 		Commit: next.commit.Generation, Catalog: next.commit.Catalog, Snapshots: next.list.pointerOrNull(), Usage: next.usage,
-		Table: c.vol.Table(&l.placed),
+		Table: c.vol.Table(&l.placed), CommitTime: t.commitTime,
 	}
 	if !c.vol.Temporary() {
 		if err := c.vol.WriteRoot(next.super); err != nil {

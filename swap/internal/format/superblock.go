@@ -16,11 +16,12 @@ type Superblock struct {
 	ID         [16]byte
 	Generation uint64 // grows with every superblock that is written; 0 for a new store
 
-	Commit    uint64  // the generation of the last commit
-	Catalog   Pointer // of the last commit; null if that is empty
-	Snapshots Pointer // to the list of snapshots; null if there are none
-	Usage     Usage
-	Table     Table
+	Commit     uint64  // the generation of the last commit
+	CommitTime int64   // in nanoseconds since 1970, or 0 if it is not known
+	Catalog    Pointer // of the last commit; null if that is empty
+	Snapshots  Pointer // to the list of snapshots; null if there are none
+	Usage      Usage
+	Table      Table
 
 	// These two differ between the files of a store. A file that is joining has
 	// yet to get a root, and has no other field than the version and the ids.
@@ -71,6 +72,7 @@ type wireRoots struct {
 	Serial             uint64
 	TableSize          uint32
 	TableSum           uint32
+	CommitTime         int64
 }
 
 // Encode writes sb to the first Size bytes of p. It knows format 1
@@ -89,7 +91,7 @@ func (sb Superblock) Encode(p []byte) {
 		}
 		_, _ = binary.Encode(p[headerSize:], le, wireRoots{
 			Member: uint32(sb.Member.Number), Members: uint32(members), Serial: sb.Member.Serial, Commit: sb.Commit, Usage: sb.Usage,
-			TableSize: uint32(len(sb.Table)), TableSum: Checksum([]byte(sb.Table)),
+			TableSize: uint32(len(sb.Table)), TableSum: Checksum([]byte(sb.Table)), CommitTime: sb.CommitTime,
 			Catalog: [PointerSize]byte(sb.Catalog.Append(nil)), Snapshots: [PointerSize]byte(sb.Snapshots.Append(nil)),
 		})
 	}
@@ -159,7 +161,7 @@ func (sb *Superblock) decodeIndex(p []byte) (ok bool) {
 func (sb *Superblock) decodeRoots(p []byte) (ok bool) {
 	var w wireRoots
 	_, _ = binary.Decode(p, le, &w)
-	sb.Commit, sb.Usage = w.Commit, w.Usage
+	sb.Commit, sb.CommitTime, sb.Usage = w.Commit, w.CommitTime, w.Usage
 	catalog, catalogOK := decodePointer(w.Catalog[:])
 	snapshots, snapshotsOK := decodePointer(w.Snapshots[:])
 	sb.Catalog, sb.Snapshots = catalog, snapshots

@@ -44,7 +44,7 @@ type account struct {
 // is bufferSize, and else 0: buffers of another size would leave gaps in the
 // memory of the last budget.
 func (s *Scheduler) Budget(purpose Purpose, limit, bufferSize int64) *Budget {
-	a := &s.account
+	a := s.account
 	a.mu.Lock()
 	a.budgetOpened()
 	p := a.idle[purpose]

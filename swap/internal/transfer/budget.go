@@ -46,6 +46,15 @@ func (b *Budget) Charge(ctx context.Context, n int64) error {
 	return nil
 }
 
+// TryCharge is Charge without the wait. It reports whether there was room.
+func (b *Budget) TryCharge(n int64) bool {
+	ok := b.room.TryAcquire(n)
+	if ok {
+		b.used.Add(n)
+	}
+	return ok
+}
+
 // Refund undoes a Charge.
 func (b *Budget) Refund(n int64) {
 	b.used.Add(-n)
@@ -64,10 +73,9 @@ func (b *Budget) Map(n int64, canWait bool) (*pinmem.Buffer, error) {
 
 // TryAlloc is Charge and Map without any wait. It returns nil if there is no room.
 func (b *Budget) TryAlloc(n int64, canWait bool) (*pinmem.Buffer, error) {
-	if !b.room.TryAcquire(n) {
+	if !b.TryCharge(n) {
 		return nil, nil
 	}
-	b.used.Add(n)
 	buffer, err := b.Map(n, canWait)
 	if buffer == nil {
 		b.Refund(n)

@@ -21,11 +21,17 @@ func (s *Scheduler) runOnDevices(ctx context.Context, write bool, jobs []Job) er
 	if len(jobs) == 0 {
 		return nil
 	}
+	var size int64
+	for _, j := range jobs {
+		size += j.End - j.Start
+	}
+	waves := (size-1)/WaveSize + 1 // with fewer waves than flows, some flows get nothing
 	flows, ctx := errgroup.WithContext(ctx)
 	var returned [deviceFlows]bool
 	for turn := range int64(deviceFlows) {
 		flows.Go(func() error {
 			f := s.newFlow(ctx, write, deviceFlowScratch)
+			*f.watch = s.times.Stopwatch(ctx, int(min(waves, deviceFlows)))
 			f.cores = 1 // the flows already share the checksums, and each further hand-over leaves the link idle
 			err := f.run(func() { f.addDevices(jobs, turn) })
 			returned[turn] = true

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
 	"github.com/nvmeaio/nvmeaio/pinmem"
@@ -40,8 +43,9 @@ type flow struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	write     bool
-	unit      int // what the length of a request is rounded up to
-	cores     int // that work on its checksums
+	unit      int        // what the length of a request is rounded up to
+	cores     int        // that work on its checksums
+	watch     *Stopwatch // stopped between the flow's calls, except for the caller's copies of a write
 
 	maxScratch int64
 	scratch    *Budget // nil until it is needed
@@ -52,14 +56,15 @@ type flow struct {
 }
 
 type wave struct {
-	pieces   []piece
-	requests []volume.Request
-	wait     func() []error // nil if there is nothing to wait for
-	buffers  []*pinmem.Buffer
-	size     int
-	summed   bool
-	settled  chan struct{} // nil unless another goroutine settles it
-	recycle  *[]piece      // takes pieces back to pieceLists
+	pieces    []piece
+	requests  []volume.Request
+	wait      func() []error // nil if there is nothing to wait for
+	buffers   []*pinmem.Buffer
+	size      int
+	summed    bool
+	settled   chan struct{} // nil unless another goroutine settles it
+	checksums time.Duration // how long that goroutine has checked a read
+	recycle   *[]piece      // takes pieces back to pieceLists
 }
 
 // A wave of small tensors has hundreds of pieces, which would be most of a call's garbage.
@@ -67,12 +72,20 @@ var pieceLists = sync.Pool{New: func() any { return new([]piece) }}
 
 func (s *Scheduler) newFlow(ctx context.Context, write bool, maxScratch int64) *flow {
 	// Reads use the format's unit, as the file may end with it.
-	f := &flow{scheduler: s, write: write, unit: format.Unit, cores: s.cores, maxScratch: maxScratch}
+	f := &flow{scheduler: s, write: write, unit: format.Unit, cores: s.cores, maxScratch: maxScratch, watch: new(s.times.Stopwatch(ctx, 1))}
 	if write {
 		f.unit = int(s.vol.Block())
 	}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
+}
+
+// diskWait returns the activity of waiting for the flow's requests.
+func (f *flow) diskWait() Activity {
+	if f.write {
+		return WriteWait
+	}
+	return ReadWait
 }
 
 func (f *flow) fail(err error) {
@@ -106,6 +119,7 @@ func (f *flow) borrow(n int) []byte {
 
 // add queues a job with Memory or Copy.
 func (f *flow) add(j Job) {
+	callers := j.Copy != nil
 	// A small, ragged tensor goes through scratch memory whole, so that it
 	// merges with its neighbours into one request.
 	if memory := j.Memory; j.Copy == nil && !j.Padded && len(memory) <= format.ChunkSize && (uintptr(len(memory))|pinned.Addr(memory))%uintptr(f.unit) != 0 {
@@ -124,8 +138,11 @@ func (f *flow) add(j Job) {
 		if j.Copy == nil {
 			p.memory = j.Memory[off-j.Start:][:n]
 		} else if p.memory = f.borrow(int(n)); !f.write {
-			p.deliver = j.Copy
+			p.deliver, p.toCaller = j.Copy, callers
 		} else if f.err == nil {
+			if callers {
+				f.watch.Switch(Function)
+			}
 			if err := j.Copy(p.memory, off); err != nil {
 				f.fail(tensor.Failed(j.Name, err))
 			}
@@ -170,6 +187,7 @@ func (f *flow) addPiece(p *piece, padded bool) {
 func (f *flow) submit(idle bool) {
 	vol, w := f.scheduler.vol, new(f.filling)
 	f.filling = wave{}
+	f.watch.Switch(f.diskWait())
 	if f.fail(f.ctx.Err()); f.write && f.err == nil && len(w.requests) > 0 {
 		f.fail(vol.Writable(w.requests))
 	}
@@ -189,14 +207,19 @@ func (f *flow) submit(idle bool) {
 	// What was just copied is still in the cache. All else waits, so that the
 	// disk gets a deep queue first.
 	if len(w.buffers) > 0 {
-		f.sum(w)
+		f.sum(w, f.watch)
 	}
-	f.inFlight = append(f.inFlight, w)
+	if f.inFlight = append(f.inFlight, w); !idle {
+		f.watch.Stop()
+	}
 }
 
 // sum computes the checksums of a write, once.
-func (f *flow) sum(w *wave) {
+func (f *flow) sum(w *wave, watch *Stopwatch) {
 	for i := 0; f.write && !w.summed && f.ctx.Err() == nil && i < len(w.pieces); i++ {
+		if !w.pieces[i].raw {
+			watch.Switch(Checksums)
+		}
 		w.pieces[i].sum()
 		w.summed = i == len(w.pieces)-1
 	}
@@ -204,9 +227,10 @@ func (f *flow) sum(w *wave) {
 
 // settle waits for a wave, and computes or checks its checksums. It changes
 // nothing but w, so several waves can be settled at once.
-func (f *flow) settle(w *wave) {
+func (f *flow) settle(w *wave, watch *Stopwatch) {
 	var errs []error
-	if f.sum(w); w.wait != nil {
+	if f.sum(w, watch); w.wait != nil {
+		watch.Switch(f.diskWait())
 		errs = w.wait()
 	}
 	for i := range w.pieces {
@@ -215,6 +239,9 @@ func (f *flow) settle(w *wave) {
 			p.err = f.errorOf(w, i, errs)
 		}
 		if !f.write {
+			if !p.raw {
+				watch.Switch(Checksums)
+			}
 			p.err = p.verify(f.scheduler.vol, p.err)
 		}
 	}
@@ -228,11 +255,18 @@ func (f *flow) settleAhead() {
 			w.settled = make(chan struct{})
 			go func() {
 				defer close(w.settled)
-				f.settle(w)
+				watch := f.helperWatch()
+				f.settle(w, &watch)
+				if watch.Stop(); !f.write {
+					w.checksums = watch.Spent[Checksums]
+				}
 			}()
 		}
 	}
 }
+
+// helperWatch returns a Stopwatch for a further goroutine, whose time is not the caller's.
+func (f *flow) helperWatch() Stopwatch { return (*Times)(nil).Stopwatch(f.ctx, 1) }
 
 // complete waits for the oldest wave, and delivers what it has read.
 func (f *flow) complete() {
@@ -240,6 +274,7 @@ func (f *flow) complete() {
 	w := f.inFlight[0]
 	f.inFlight[0], f.inFlight = nil, f.inFlight[1:]
 	defer func() {
+		f.watch.Stop()
 		for _, b := range w.buffers {
 			f.fail(f.scratch.Free(b))
 		}
@@ -250,9 +285,12 @@ func (f *flow) complete() {
 		}
 	}()
 	if w.settled != nil {
-		<-w.settled
+		waited := f.watch.Wait(f.diskWait(), func() { <-w.settled })
+		checksums := min(waited, w.checksums) // they come last
+		f.watch.Count(Checksums, checksums)
+		f.watch.Count(f.diskWait(), waited-checksums)
 	} else {
-		f.settle(w)
+		f.settle(w, f.watch)
 	}
 	for i := 0; i < len(w.pieces) && f.err == nil; i++ {
 		p := &w.pieces[i]
@@ -262,6 +300,9 @@ func (f *flow) complete() {
 			continue
 		}
 		if err == nil && p.deliver != nil {
+			if p.toCaller {
+				f.watch.Switch(Function)
+			}
 			err = p.deliver(p.memory, p.start)
 		}
 		if err != nil {
@@ -278,15 +319,19 @@ func (f *flow) errorOf(w *wave, i int, errs []error) error {
 	if f.write || !volume.IsDamage(err) || len(w.pieces) == 1 {
 		return err
 	}
+	f.scheduler.vol.Log().Warn("swap: reading a tensor again without its neighbours", slog.String("tensor", p.name), logs.Reason(err))
 	return cmp.Or(f.scheduler.vol.Submit(f.ctx, false, p.appendRequests(nil, f.unit))()...)
 }
 
 // sumAll computes the checksums that a write still lacks, on all cores and while
 // the disk works.
 func (f *flow) sumAll() {
+	f.watch.Switch(Checksums)
 	InParallel(len(f.inFlight), min(len(f.inFlight)/2, f.cores), func(i int) {
 		if w := f.inFlight[i]; w.settled == nil {
-			f.sum(w)
+			watch := f.helperWatch()
+			f.sum(w, &watch)
+			watch.Stop()
 		}
 	})
 }
@@ -302,6 +347,7 @@ func (f *flow) finish() error {
 	for len(f.inFlight) > 0 {
 		f.complete()
 	}
+	f.watch.Stop()
 	if f.cancel(); f.scratch != nil {
 		f.scratch.Close()
 		f.scratch = nil

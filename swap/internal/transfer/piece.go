@@ -13,17 +13,18 @@ import (
 
 // A piece is up to one wave of a job, with the memory that the disk uses.
 type piece struct {
-	name    string
-	runs    []format.Run
-	sums    []uint32
-	raw     bool
-	start   int64 // in the tensor
-	memory  []byte
-	direct  []byte // memory in whole blocks, which is shorter or longer
-	tail    []byte // stands in for the last, partial block of memory
-	deliver func(p []byte, off int64) error
-	damaged func(error)
-	err     error // of its requests and its checksums, once its wave is settled
+	name     string
+	runs     []format.Run
+	sums     []uint32
+	raw      bool
+	start    int64 // in the tensor
+	memory   []byte
+	direct   []byte // memory in whole blocks, which is shorter or longer
+	tail     []byte // stands in for the last, partial block of memory
+	deliver  func(p []byte, off int64) error
+	toCaller bool // deliver is the caller's function
+	damaged  func(error)
+	err      error // of its requests and its checksums, once its wave is settled
 
 	// The requests of the wave that carry it. It may share the outer ones.
 	first, end int

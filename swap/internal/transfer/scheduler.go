@@ -11,6 +11,7 @@ import (
 	"iter"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/device"
@@ -22,16 +23,26 @@ import (
 // and uses a job's memory only until the call or the Batch has ended.
 type Scheduler struct {
 	vol     *volume.Volume
-	account account
-	cores   int // that work on the checksums of one call
+	account *account
+	times   *Times // nil in the background
+	cores   int    // that work on the checksums of one call
 }
 
 // New returns a scheduler for vol, which keeps at most scratch bytes for data
 // that has to be copied. The schedulers of one engine share that memory, unless
-// the engine is nil.
-func New(vol *volume.Volume, engine *aio.Engine, scratch int64) *Scheduler {
-	return &Scheduler{vol: vol, account: account{engine: engine, scratchLimit: scratch}, cores: min(runtime.GOMAXPROCS(0), maxWaves/2)}
+// the engine is nil. It adds the time of its callers to times.
+func New(vol *volume.Volume, engine *aio.Engine, scratch int64, times *Times) *Scheduler {
+	return &Scheduler{vol: vol, account: &account{engine: engine, scratchLimit: scratch}, times: times, cores: min(runtime.GOMAXPROCS(0), maxWaves/2)}
 }
+
+// InBackground returns the same scheduler for a goroutine that is no caller of the
+// store, and whose time is therefore not counted.
+func (s *Scheduler) InBackground() *Scheduler {
+	return &Scheduler{vol: s.vol, account: s.account, cores: s.cores}
+}
+
+// Times returns where the time of its callers is counted.
+func (s *Scheduler) Times() *Times { return s.times }
 
 // Cores returns how many cores one call keeps busy with checksums at most.
 func (s *Scheduler) Cores() int { return s.cores }
@@ -106,14 +117,16 @@ func (s *Scheduler) run(ctx context.Context, write bool, scratch int64, jobs ite
 				f.add(j)
 			}
 		}
+		f.watch.Stop()
 		f.fail(s.runOnDevices(f.ctx, write, onDevices))
 	})
 }
 
 // A Batch is reads that go on in the background. It is safe for concurrent use.
 type Batch struct {
-	done chan struct{}
-	err  error
+	done      chan struct{}
+	err       error
+	checksums time.Duration // how long they took
 }
 
 // Wait returns the first error once the batch has ended. It accepts a nil Batch.
@@ -125,6 +138,18 @@ func (b *Batch) Wait() error {
 	return b.err
 }
 
+// Await is Wait for a caller of the store. It also returns what it has waited for.
+func (b *Batch) Await(w *Stopwatch) (waited Split, _ error) {
+	select {
+	case <-b.done:
+	default:
+		d := w.Wait(ReadWait, func() { <-b.done })
+		checksums := min(d, b.checksums) // they come last
+		waited = Split{ReadWait: d - checksums, Checksums: checksums}
+	}
+	return waited, b.err
+}
+
 // StartRead sends jobs with Memory on their way, and calls ended once they are
 // through. Batches reach the disk in the order of these calls. The list is the
 // caller's again on return.
@@ -132,7 +157,7 @@ func (b *Batch) Wait() error {
 // If after is set, the checksums wait for that batch. Batches end in bursts, and
 // all their checksums at once can keep their consumer from the CPU.
 func (s *Scheduler) StartRead(ctx context.Context, jobs []Job, after *Batch, ended func()) *Batch {
-	b, f := &Batch{done: make(chan struct{})}, s.newFlow(ctx, false, FlowScratch)
+	b, f := &Batch{done: make(chan struct{})}, s.InBackground().newFlow(ctx, false, FlowScratch)
 	queue := func() {
 		for _, j := range jobs {
 			f.add(j)
@@ -156,7 +181,8 @@ func (s *Scheduler) StartRead(ctx context.Context, jobs []Job, after *Batch, end
 			queue()
 		}
 		_ = after.Wait() // its own caller reports that
-		if b.err = f.finish(); ended != nil {
+		b.err = f.finish()
+		if b.checksums = f.watch.Spent[Checksums]; ended != nil {
 			ended()
 		}
 	}()
@@ -166,10 +192,11 @@ func (s *Scheduler) StartRead(ctx context.Context, jobs []Job, after *Batch, end
 // Move reads and checks the parts of each job's tensor that to names, and writes
 // them there. It calls moved with the bytes of each step.
 func (s *Scheduler) Move(ctx context.Context, jobs iter.Seq2[Job, []format.Run], moved func(int64)) error {
-	out := s.newFlow(ctx, true, FlowScratch)
+	in, out := s.newFlow(ctx, false, FlowScratch), s.newFlow(ctx, true, FlowScratch)
+	in.watch = out.watch // both run on this goroutine
 	var readErr error
 	writeErr := out.run(func() {
-		readErr = s.Read(ctx, func(yield func(Job) bool) {
+		readErr = in.run(func() {
 			for from, to := range jobs {
 				from.Copy = func(data []byte, off int64) error {
 					out.add(Job{Name: from.Name, Runs: to, Raw: true, Start: off, End: off + int64(len(data)), Copy: func(p []byte, _ int64) error {
@@ -180,7 +207,8 @@ func (s *Scheduler) Move(ctx context.Context, jobs iter.Seq2[Job, []format.Run],
 					return out.err
 				}
 				for _, part := range to {
-					if from.Start, from.End = part.Start, part.End(); !yield(from) {
+					from.Start, from.End = part.Start, part.End()
+					if in.add(from); in.err != nil {
 						return
 					}
 				}

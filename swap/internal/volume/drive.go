@@ -99,6 +99,8 @@ func (m *member) sync() error {
 		m.drive.begin()
 		defer m.drive.end(0)
 	}
+	m.syncing.Begin()
+	defer m.syncing.End()
 	return m.disk.Sync()
 }
 
@@ -135,7 +137,7 @@ func (v *Volume) MeasureDrives(ctx context.Context, bytes int64) {
 	_, _ = rand.Read(noise) // never fails; some filesystems would compress zeros
 	_ = v.each(active, func(m *member) error {
 		start := v.sizeOf(m)
-		if tried[m.drive] != m || v.writable(m) != nil || m.allocate(start, size) != nil {
+		if tried[m.drive] != m || v.writable(m) != nil || v.allocate(m, start, size) != nil {
 			return nil
 		}
 		defer v.addFree(m, size)

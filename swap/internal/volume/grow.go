@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
@@ -122,6 +124,7 @@ func (v *Volume) grow(short shortage) error {
 		switch full := errors.Is(err, ErrFull); {
 		case err == nil:
 		case full && (i > 0 || short.lacking == 0):
+			v.Log().Warn("swap: using the other members, as one is full", slog.String("file", g.member.name), logs.Reason(err))
 			v.growToTheEnd(g)
 		case full && v.growAny(g.bytes):
 			return nil
@@ -199,7 +202,7 @@ func (v *Volume) sizeOf(m *member) int64 {
 }
 
 func (v *Volume) extend(m *member, n int64) error {
-	err := m.allocate(v.sizeOf(m), n)
+	err := v.allocate(m, v.sizeOf(m), n)
 	if err == nil {
 		v.addFree(m, n)
 	}
@@ -207,9 +210,10 @@ func (v *Volume) extend(m *member, n int64) error {
 }
 
 // allocate makes a file of size bytes longer by n.
-func (m *member) allocate(size, n int64) error {
+func (v *Volume) allocate(m *member, size, n int64) error {
 	err := m.disk.Allocate(size, n)
 	if errors.Is(err, errors.ErrUnsupported) {
+		v.Log().Warn("swap: growing a file without reserving its space", slog.String("file", m.name), logs.Reason(err))
 		err = m.disk.Truncate(size + n)
 	} else if err != nil {
 		_ = m.truncate(size) // gives back what the failed call did reserve

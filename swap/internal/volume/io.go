@@ -35,6 +35,8 @@ func (v *Volume) ReadAt(p []byte, address int64) (int, error) {
 	if err := m.unreachable(); err != nil {
 		return 0, err
 	}
+	m.reading.Begin()
+	defer m.reading.End()
 	n, err := m.disk.ReadAt(p, off)
 	m.bytesRead.Add(int64(n))
 	return n, err
@@ -43,9 +45,16 @@ func (v *Volume) ReadAt(p []byte, address int64) (int, error) {
 // WriteAt implements io.WriterAt for addresses, and for whole blocks.
 func (v *Volume) WriteAt(p []byte, address int64) (int, error) {
 	m, off := v.memberAt(address)
+	n, err := m.writeAt(p, off)
+	return n, markFull(err)
+}
+
+func (m *member) writeAt(p []byte, off int64) (int, error) {
+	m.writing.Begin()
+	defer m.writing.End()
 	n, err := m.disk.WriteAt(p, off)
 	m.bytesWritten.Add(int64(n))
-	return n, markFull(err)
+	return n, err
 }
 
 // Submit starts requests. The function that it returns must be called once: it
@@ -114,6 +123,12 @@ func (v *Volume) submitTo(ctx context.Context, m *member, write bool, requests [
 }
 
 func (m *member) await(write bool, waiters []Waiter) (moved int64, errs []error) {
+	waiting, bytes := &m.reading, &m.bytesRead
+	if write {
+		waiting, bytes = &m.writing, &m.bytesWritten
+	}
+	waiting.Begin()
+	defer waiting.End()
 	for i, w := range slices.Backward(waiters) { // from the back, to wake only once
 		n, err := w.Wait()
 		if moved += int64(n); err != nil {
@@ -123,11 +138,7 @@ func (m *member) await(write bool, waiters []Waiter) (moved int64, errs []error)
 			errs[i] = markFull(err)
 		}
 	}
-	if write {
-		m.bytesWritten.Add(moved)
-	} else {
-		m.bytesRead.Add(moved)
-	}
+	bytes.Add(moved)
 	return moved, errs
 }
 

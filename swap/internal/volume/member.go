@@ -7,8 +7,10 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
@@ -26,8 +28,9 @@ type member struct {
 	length atomic.Int64 // the file is at least this long, unless someone else cut it
 	trims  atomic.Int64 // how often we have made it shorter
 
-	bytesRead, bytesWritten atomic.Int64
-	cachedWrites            atomic.Bool // timed writes have reached only the page cache
+	bytesRead, bytesWritten   atomic.Int64
+	reading, writing, syncing timing.Busy // run while someone waits for that
+	cachedWrites              atomic.Bool // timed writes have reached only the page cache
 
 	// Guarded by the volume's mutex.
 	space   space
@@ -137,19 +140,23 @@ func (v *Volume) TableChanged() bool { return v.tableChanged.Load() }
 
 // MemberInfo describes a member.
 type MemberInfo struct {
-	Number                  int
-	Name                    string
-	Missing                 bool
-	Size                    int64
-	Mode                    aio.Mode
-	Drive                   uint64
-	BytesRead, BytesWritten int64
+	Number                        int
+	Name                          string
+	Missing                       bool
+	Size                          int64
+	Mode                          aio.Mode
+	Drive                         uint64
+	BytesRead, BytesWritten       int64
+	ReadWait, WriteWait, SyncWait time.Duration
 }
 
 // Members describes the members, in order of their numbers.
 func (v *Volume) Members() (infos []MemberInfo) {
 	for m := range v.in(active | leaving | missing) {
 		info := MemberInfo{Number: m.Number, Name: m.name, Missing: m.is(missing), BytesRead: m.bytesRead.Load(), BytesWritten: m.bytesWritten.Load()}
+		info.ReadWait, _ = m.reading.Totals()
+		info.WriteWait, _ = m.writing.Totals()
+		info.SyncWait, _ = m.syncing.Totals()
 		if !info.Missing {
 			info.Mode, info.Drive = m.disk.Mode(), m.drive.number
 			v.mu.Lock()

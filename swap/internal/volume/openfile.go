@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/fsprobe"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
@@ -130,7 +132,7 @@ func (o *opener) openTemporary(path string) (Disk, error) {
 	}
 	unnamed, err := sysio.OpenUnnamed(folder, folder, 0o600)
 	if err != nil {
-		// Without O_TMPFILE the file has a name for a moment.
+		o.options.Log.Warn("swap: giving a temporary store a name for a moment", slog.String("folder", folder), logs.Reason(err))
 		if unnamed, err = os.CreateTemp(folder, ".nvmeaio-*.tmp"); err != nil {
 			return nil, err
 		}

@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/extent"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
@@ -72,7 +74,7 @@ func (v *Volume) ReadRoot() (root format.Superblock, _ error) {
 // that are joining.
 func (v *Volume) RepairRoot(root format.Superblock) error {
 	// What was read may have come from a cache that the last writer never flushed.
-	if err := v.each(active, func(m *member) error { return m.disk.Sync() }); err != nil {
+	if err := v.each(active, (*member).sync); err != nil {
 		return err
 	}
 	labels := v.readLabels()
@@ -86,6 +88,9 @@ func (v *Volume) RepairRoot(root format.Superblock) error {
 		err := v.each(active, func(m *member) error {
 			if labels[m.Number].holds(i, root) {
 				return nil
+			}
+			if err := labels[m.Number].errs[i]; err != nil && root.Generation > 0 { // one that is only behind is no damage
+				v.Log().Warn("swap: repairing a superblock from the other copy", slog.String("file", m.name), logs.Reason(err))
 			}
 			return v.writeSuperblock(m, i, root)
 		})
@@ -108,7 +113,7 @@ func (v *Volume) labelAsJoining(m *member, root format.Superblock) error {
 		err = v.sendSuperblock(m, superA, mark)
 	}
 	if err == nil {
-		err = m.disk.Sync()
+		err = m.sync()
 	}
 	if err == nil {
 		err = v.writeSuperblock(m, superB, mark)
@@ -150,14 +155,13 @@ func (v *Volume) writeSuperblock(m *member, i int, root format.Superblock) error
 	if err := v.sendSuperblock(m, i, root); err != nil {
 		return err
 	}
-	return m.disk.Sync()
+	return m.sync()
 }
 
 func (v *Volume) sendSuperblock(m *member, i int, root format.Superblock) error {
 	p := Aligned(extent.RoundUp(root.Size(), m.disk.Mode().Alignment))
 	m.superblockOf(root).Encode(p)
-	n, err := m.disk.WriteAt(p, int64(i)*format.SuperblockSpacing)
-	m.bytesWritten.Add(int64(n))
+	_, err := m.writeAt(p, int64(i)*format.SuperblockSpacing)
 	return err
 }
 

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
 )
 
@@ -43,6 +44,7 @@ type Options struct {
 	MaxSize                        int64
 	// BesideWriter, with ReadOnly, takes no lock on a file of format 2.
 	BesideWriter bool
+	Log          *logs.Logger
 }
 
 // A Volume is the open files of a store. It is safe for concurrent use, and keeps
@@ -84,6 +86,9 @@ func newVolume(members []*member, opts Options) *Volume {
 	}
 	return v
 }
+
+// Log returns where fallbacks and retries are reported.
+func (v *Volume) Log() *logs.Logger { return v.options.Log }
 
 // Block returns the unit of writes.
 func (v *Volume) Block() int64 { return v.block }
