@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nvmeaio/nvmeaio/checkpoint/internal/storage"
 )
@@ -27,25 +29,40 @@ var (
 // It is safe for concurrent use, also beside other processes and machines, and keeps
 // none of the caller's memory after a call has returned.
 type Repo struct {
-	files storage.Storage
+	files   storage.Storage
+	retries atomic.Int64
 
 	mu      sync.Mutex
 	closed  bool
 	running sync.WaitGroup
+	stats   Stats
 }
 
 // Open opens the repository at location, and changes nothing there. That is a folder,
 // which the first Save makes, or a gocloud URL such as s3://BUCKET/FOLDER?region=R.
 // The program must import the URL's driver, such as gocloud.dev/blob/s3blob.
 func Open(ctx context.Context, location string) (*Repo, error) {
+	return OpenWith(ctx, location, Options{})
+}
+
+// Options are the settings of OpenWith. The zero Options work.
+type Options struct {
+	// Logger, if set, gets a warning for each fallback and retry, up to 10 of a kind
+	// in a minute, without credentials. Its handler must not use the Repo.
+	Logger *slog.Logger
+}
+
+// OpenWith is Open with settings.
+func OpenWith(ctx context.Context, location string, opts Options) (*Repo, error) {
 	if ctx == nil {
 		return nil, fmt.Errorf("checkpoint: open: %w", errNilContext)
 	}
-	files, err := storage.Open(ctx, location)
-	if err != nil {
+	r := new(Repo)
+	var err error
+	if r.files, err = storage.Open(ctx, location, storage.Options{Logger: opts.Logger, Retries: &r.retries}); err != nil {
 		return nil, fmt.Errorf("checkpoint: open: %w", err)
 	}
-	return &Repo{files: files}, nil
+	return r, nil
 }
 
 // Close waits for running calls, and frees the Repo's resources. To end a Save

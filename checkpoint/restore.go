@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/trace"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -32,6 +33,10 @@ type RestoreOptions struct {
 // It fails with ErrReshard, on all ranks alike, if 8-bit moments cannot be cut exactly.
 func (r *Repo) Restore(ctx context.Context, step int64, into *swap.Store, opts RestoreOptions) error {
 	return r.call(ctx, fmt.Sprintf("restore step %d of", step), func() (err error) {
+		ctx, task := trace.NewTask(ctx, "nvmeaio.restore")
+		defer task.End()
+		call := r.count(&r.stats.Restores, step, &opts.Progress)
+		defer call.end()
 		if opts.Ranks, err = checkRank(opts.Rank, opts.Ranks); err != nil {
 			return err
 		}
@@ -42,7 +47,10 @@ func (r *Repo) Restore(ctx context.Context, step int64, into *swap.Store, opts R
 		if err != nil {
 			return err
 		}
-		return a.unlessRemoved(ctx, a.restore(ctx, into, opts))
+		if err = a.unlessRemoved(ctx, a.restore(ctx, into, opts)); err == nil {
+			call.saved = a.began().time()
+		}
+		return err
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"runtime/trace"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -49,6 +50,10 @@ type SaveOptions struct {
 // new attempt take over once all ranks have finished.
 func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts SaveOptions) error {
 	return r.call(ctx, fmt.Sprintf("save step %d to", step), func() (err error) {
+		ctx, task := trace.NewTask(ctx, "nvmeaio.save")
+		defer task.End()
+		call := r.count(&r.stats.Saves, step, &opts.Progress)
+		defer call.end()
 		if opts.Ranks, err = checkRank(opts.Rank, opts.Ranks); err != nil {
 			return err
 		}
@@ -71,7 +76,10 @@ func (r *Repo) Save(ctx context.Context, step int64, from *swap.Store, opts Save
 		if err := s.begin(ctx, r, step, opts); err != nil {
 			return err
 		}
-		return s.run(ctx)
+		if err = s.run(ctx); err == nil {
+			call.saved = call.began
+		}
+		return err
 	})
 }
 

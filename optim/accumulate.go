@@ -16,7 +16,7 @@ import (
 // added since. Bad arguments change nothing. Any other failure leaves the store
 // as a failed sweep does.
 func (o *Optimizer) Accumulate(ctx context.Context, grads []swap.Tensor) error {
-	return o.call(ctx, "accumulate", func() error {
+	return o.timedCall(ctx, "accumulate", func(ctx context.Context) error {
 		args, err := o.argumentsOf(grads, nil, false)
 		if err != nil {
 			return err
@@ -57,7 +57,7 @@ func (o *Optimizer) accumulate(ctx context.Context, args *arguments) error {
 		return pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
 			j, sum := args.jobs[t.Group], pinmem.View[float32](t.Update[0])
 			for start, end := range ranges(t.Len, w.pieceLen) {
-				grad, err := j.grad.read(t.Offset+int64(start), end-start, w.gradStaging)
+				grad, err := j.grad.read(t.Offset+int64(start), end-start, w)
 				if err != nil {
 					return j.failed(err)
 				}

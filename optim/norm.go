@@ -60,10 +60,11 @@ func (o *Optimizer) norm(ctx context.Context, pool *pool, jobs []*job, lossScale
 			inMemory = append(inMemory, j)
 		}
 	}
-	if err := squareAll(ctx, pool, inMemory); err != nil {
+	var err error
+	if pool.compute(ctx, "nvmeaio.norm", func() { err = squareAll(ctx, pool, inMemory) }); err != nil {
 		return 0, err
 	}
-	err := pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
+	err = pool.sweep(ctx, o.store, groups, func(w *worker, t swap.Tile) error {
 		return w.square(onDisk[t.Group], t.Offset, t.Len, pinmem.View[float32](t.Read[0]))
 	})
 	if err != nil {
@@ -77,7 +78,8 @@ func (o *Optimizer) norm(ctx context.Context, pool *pool, jobs []*job, lossScale
 	if o.config.SumOverRanks == nil {
 		return math.Sqrt(square), nil
 	}
-	sum, err := o.config.SumOverRanks(ctx, square)
+	var sum float64
+	measure(ctx, "nvmeaio.sumOverRanks", &pool.spent.SumOverRanks, func() { sum, err = o.config.SumOverRanks(ctx, square) })
 	switch {
 	case err != nil:
 		return 0, fmt.Errorf("Config.SumOverRanks: %w", err)
@@ -124,7 +126,7 @@ func squareAll(ctx context.Context, pool *pool, jobs []*job) error {
 // accumulated gradients, sum holds those elements of them.
 func (w *worker) square(j *job, off int64, n int, sum []float32) error {
 	for start, end := range ranges(n, w.pieceLen) {
-		grad, err := j.grad.read(off+int64(start), end-start, w.gradStaging)
+		grad, err := j.grad.read(off+int64(start), end-start, w)
 		if err != nil {
 			return j.failed(err)
 		}

@@ -36,10 +36,10 @@ func (t *operand) window(off int64, n int, staging []byte) floats {
 }
 
 // read returns a window with the operand's numbers.
-func (t *operand) read(off int64, n int, staging []byte) (floats, error) {
-	w, at := t.window(off, n, staging), off*int64(width(t.dtype))
+func (t *operand) read(off int64, n int, by *worker) (floats, error) {
+	w, at := t.window(off, n, by.gradStaging), off*int64(width(t.dtype))
 	if t.device != nil {
-		return w, devcopy.FromDevice(t.device, w.data, at)
+		return w, by.copyOn(t.device, devcopy.FromDevice, w.data, at)
 	} else if t.staged {
 		copy(w.data, t.data[at:])
 	}
@@ -47,10 +47,10 @@ func (t *operand) read(off int64, n int, staging []byte) (floats, error) {
 }
 
 // write gives the operand the numbers of its window at off.
-func (t *operand) write(off int64, w floats) error {
+func (t *operand) write(off int64, w floats, by *worker) error {
 	at := off * int64(width(t.dtype))
 	if t.device != nil {
-		return devcopy.ToDevice(t.device, w.data, at)
+		return by.copyOn(t.device, devcopy.ToDevice, w.data, at)
 	} else if t.staged {
 		copy(t.data[at:], w.data)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -40,6 +41,11 @@ type Optimizer struct {
 
 	turn   *semaphore.Weighted
 	record *record
+	spent  Times // times, with what the running call has added
+
+	mu    sync.Mutex
+	stats Stats
+	times Times
 }
 
 // New returns an optimizer for the named F32, BF16 or F16 tensors of store. It

@@ -2,7 +2,9 @@ package optim
 
 import (
 	"context"
+	"time"
 
+	"github.com/nvmeaio/nvmeaio/device"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -28,6 +30,13 @@ type worker struct {
 	// The caller's memory is visited in pieces of pieceLen, a multiple of segmentLen.
 	pieceLen                int
 	gradStaging, outStaging []byte
+	copying                 time.Duration // to and from devices
+}
+
+// copyOn makes a copy to or from a device, and counts its time.
+func (w *worker) copyOn(m device.Memory, move func(device.Memory, []byte, int64) error, p []byte, off int64) (err error) {
+	measure(context.Background(), "nvmeaio.deviceCopy", &w.copying, func() { err = move(m, p, off) })
+	return err
 }
 
 // A pool is the workers of one call, with the budget that they leave to its sweeps.
@@ -36,6 +45,11 @@ type pool struct {
 	idle    chan *worker
 	staging *pinmem.Buffer // nil if no operand is staged
 	options swap.SweepOptions
+
+	spent    *Times        // the optimizer's
+	swept    swap.Times    // by the pool's sweeps
+	computed time.Duration // outside of them
+	sweeping bool
 }
 
 // newPool leaves at least sweepBytes of the budget to sweeps. The pool must be closed.
@@ -52,8 +66,8 @@ func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) 
 	// Staging keeps its share of the budget also when it is not needed, because
 	// the store holds on to a sweep's memory for the next call.
 	segments := min(budget/4, budget-sweepBytes, int64(o.config.Workers)*mostPieceLen*stagingPerElement) / segmentStaging
-	p, count, pieceLen := new(pool), o.config.Workers, mostPieceLen
-	p.options.TileSize = cachedTileSize
+	p, count, pieceLen := &pool{spent: &o.spent}, o.config.Workers, mostPieceLen
+	p.options.TileSize, p.options.Times = cachedTileSize, &p.swept
 	var staging []byte
 	if staged {
 		segments = max(segments, 1)
@@ -79,10 +93,30 @@ func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) 
 	return p, nil
 }
 
+// close frees the pool's memory, and adds up where its time went.
 func (p *pool) close() {
+	var copies time.Duration
+	for _, w := range p.workers {
+		copies += w.copying / time.Duration(len(p.workers))
+	}
+	p.spent.ReadWait += p.swept.ReadWait
+	p.spent.WriteWait += p.swept.WriteWait
+	p.spent.BudgetWait += p.swept.BudgetWait
+	p.spent.Checksums += p.swept.Checksums
+	p.spent.DeviceCopies += copies
+	p.spent.Arithmetic += max(p.swept.Function+p.computed-copies, 0)
 	if p.staging != nil {
 		_ = p.staging.Free() // every copy has returned
 	}
+}
+
+// compute runs arithmetic. Inside a sweep, the sweep counts its time.
+func (p *pool) compute(ctx context.Context, region string, do func()) {
+	sum := &p.computed
+	if p.sweeping {
+		sum = new(time.Duration)
+	}
+	measure(ctx, region, sum, do)
 }
 
 // sweep is Store.Sweep with a worker for each call of visit.
@@ -95,6 +129,8 @@ func (p *pool) sweepWhen(ctx context.Context, store *swap.Store, groups []swap.G
 	if len(groups) == 0 {
 		return nil
 	}
+	p.sweeping = true
+	defer func() { p.sweeping = false }()
 	return store.Sweep(ctx, groups, p.options, func(t swap.Tile) error {
 		if ready != nil {
 			if err := ready(); err != nil {

@@ -38,13 +38,15 @@ type Result struct {
 // Bad arguments change nothing. Any other failure leaves the store as a failed
 // sweep does, and nothing of use in out.
 func (o *Optimizer) Step(ctx context.Context, grads, out []swap.Tensor) (result Result, _ error) {
-	err := o.call(ctx, "step", func() error {
+	err := o.timedCall(ctx, "step", func(ctx context.Context) error {
 		args, err := o.argumentsOf(grads, out, true)
 		if err != nil {
 			return err
 		}
 		defer args.leases.Release()
-		result, err = o.takeStep(ctx, args)
+		if result, err = o.takeStep(ctx, args); err == nil {
+			o.countStep(result)
+		}
 		return err
 	})
 	return result, err

@@ -45,7 +45,7 @@ func (u *update) visit(w *worker, t swap.Tile) error {
 		off := t.Offset + int64(start)
 		out := u.out.window(off, end-start, w.outStaging)
 		if u.steps {
-			grad, err := u.grad.read(off, end-start, w.gradStaging)
+			grad, err := u.grad.read(off, end-start, w)
 			if err != nil {
 				return err
 			}
@@ -53,7 +53,7 @@ func (u *update) visit(w *worker, t swap.Tile) error {
 		} else {
 			out.convert(floats{u.weights.DType, t.Read[0]}.slice(start, end), w.weights, 0, end-start)
 		}
-		if err := u.out.write(off, out); err != nil {
+		if err := u.out.write(off, out, w); err != nil {
 			return err
 		}
 	}

@@ -9,9 +9,12 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"sync/atomic"
 
 	"gocloud.dev/blob"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 )
 
 // A bucket is a Storage in an object store.
@@ -21,6 +24,8 @@ type bucket struct {
 	secrets  *strings.Replacer
 	timeouts timeouts
 	isS3     bool
+	log      *logs.Logger
+	retries  *atomic.Int64 // may be nil
 }
 
 const (

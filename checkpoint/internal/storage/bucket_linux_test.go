@@ -25,7 +25,7 @@ func s3Open(t *testing.T, location string) *bucket {
 
 func s3OpenWithDriverRetries(t *testing.T, location string) *bucket {
 	t.Helper()
-	s, err := Open(t.Context(), location)
+	s, err := Open(t.Context(), location, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

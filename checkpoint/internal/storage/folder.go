@@ -21,7 +21,7 @@ type folder struct {
 	engine *aio.Engine
 }
 
-func openFolder(root string) (Storage, error) {
+func openFolder(root string, opts Options) (Storage, error) {
 	if root == "" {
 		return nil, fmt.Errorf("the location is empty: %w", fs.ErrInvalid)
 	}
@@ -34,7 +34,7 @@ func openFolder(root string) (Storage, error) {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	engine, err := aio.New(aio.Config{})
+	engine, err := aio.New(aio.Config{Logger: opts.Logger})
 	if err != nil {
 		return nil, err
 	}

@@ -5,13 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net/url"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"gocloud.dev/blob"
+
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 )
 
 var urlStart = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
@@ -21,14 +25,20 @@ var schemesWithoutPath = []string{"s3", "gs", "azblob"}
 
 const responseChecksums = "response_checksum_validation"
 
+// Options say where a Storage reports its fallbacks and retries. Both may be nil.
+type Options struct {
+	Logger  *slog.Logger
+	Retries *atomic.Int64
+}
+
 // Open opens a folder, or a bucket by its gocloud URL. It changes nothing.
-func Open(ctx context.Context, location string) (Storage, error) {
+func Open(ctx context.Context, location string, opts Options) (Storage, error) {
 	if !urlStart.MatchString(location) {
 		// Cleaning a URL as a path drops a slash. The checkpoints would stay on this machine.
 		if scheme, _, ok := strings.Cut(location, ":"); ok && slices.Contains(schemesWithoutPath, scheme) {
 			return nil, fmt.Errorf("a bucket's URL must begin with %s://, and a folder of that name with ./: %w", scheme, fs.ErrInvalid)
 		}
-		return openFolder(location)
+		return openFolder(location, opts)
 	}
 	u, err := url.Parse(location)
 	if err != nil { // its text would show the URL
@@ -42,15 +52,15 @@ func Open(ctx context.Context, location string) (Storage, error) {
 		if u.Host != "" && u.Host != "localhost" {
 			return nil, fmt.Errorf("a file URL must begin with file:///: %w", fs.ErrInvalid)
 		}
-		return openFolder(path.Join(u.Path, query.Get("prefix")))
+		return openFolder(path.Join(u.Path, query.Get("prefix")), opts)
 	}
 	if hasUserInfo(u, query) {
 		return nil, fmt.Errorf("the URL holds a user name or a password, which drivers do not read; give credentials in the environment: %w", fs.ErrInvalid)
 	}
-	return openBucket(ctx, u, query)
+	return openBucket(ctx, u, query, opts)
 }
 
-func openBucket(ctx context.Context, u *url.URL, query url.Values) (Storage, error) {
+func openBucket(ctx context.Context, u *url.URL, query url.Values, opts Options) (Storage, error) {
 	prefix := query.Get("prefix")
 	if slices.Contains(schemesWithoutPath, u.Scheme) {
 		prefix, u.Path, u.RawPath = u.Path+"/"+prefix, "", ""
@@ -63,6 +73,8 @@ func openBucket(ctx context.Context, u *url.URL, query url.Values) (Storage, err
 		location: u.Scheme + "://" + u.Host + strings.TrimSuffix(u.Path, "/") + "/" + prefix,
 		timeouts: defaultTimeouts,
 		isS3:     u.Scheme == "s3",
+		log:      logs.New(opts.Logger),
+		retries:  opts.Retries,
 	}
 	if !blob.DefaultURLMux().ValidBucketScheme(u.Scheme) {
 		return nil, fmt.Errorf("this program has no driver for %s URLs; drivers are packages such as gocloud.dev/blob/s3blob: %w", u.Scheme, errors.ErrUnsupported)

@@ -26,7 +26,7 @@ func TestOpenLocates(t *testing.T) {
 		"s3://b/a%20z?prefix=c/&" + s3Loopback:  "s3://b/a z/c/x",
 		"s3://b/../a?" + s3Loopback:             "s3://b/a/x",
 	} {
-		s, err := Open(t.Context(), location)
+		s, err := Open(t.Context(), location, Options{})
 		if err != nil {
 			t.Errorf("%s: %v", location, err)
 			continue
@@ -47,7 +47,7 @@ func TestOpenRefuses(t *testing.T) {
 		"file://elsewhere/checkpoints": fs.ErrInvalid,
 		"nodriver://b":                 errors.ErrUnsupported,
 	} {
-		if s, err := Open(t.Context(), location); !errors.Is(err, want) || s != nil {
+		if s, err := Open(t.Context(), location, Options{}); !errors.Is(err, want) || s != nil {
 			t.Errorf("%s: got %v, %v; want %v", location, s, err, want)
 		}
 	}

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"time"
 
 	"gocloud.dev/gcerrors"
+
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 )
 
 // Drivers repeat a request that fails at once, but not one that breaks off or stalls.
@@ -50,6 +53,10 @@ func (b *bucket) retry(ctx context.Context, op, name string, do func(try int) er
 		if last = err; try == tries-1 {
 			return b.failure(op, name, fmt.Errorf("after %d tries: %w", tries, err))
 		}
+		if b.retries != nil {
+			b.retries.Add(1)
+		}
+		b.log.Warn("checkpoint: repeating a request to the bucket", slog.Int("try", try+1), logs.Reason(b.failure(op, name, err)))
 		_ = Sleep(ctx, b.timeouts.pause<<try) // the loop looks at ctx
 	}
 	if last != nil {

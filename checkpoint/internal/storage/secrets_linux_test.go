@@ -45,7 +45,7 @@ func TestOpenHidesCredentials(t *testing.T) {
 		"s3://b?role=hush-role&" + s3Loopback,
 	} {
 		t.Run(location, func(t *testing.T) {
-			_, err := Open(t.Context(), location)
+			_, err := Open(t.Context(), location, Options{})
 			s3CheckHidden(t, err)
 		})
 	}

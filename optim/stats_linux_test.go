@@ -1,0 +1,68 @@
+package optim_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
+	"github.com/nvmeaio/nvmeaio/optim"
+	"github.com/nvmeaio/nvmeaio/swap"
+)
+
+// By the real clock, so only what must hold on any machine is checked.
+func TestTimesSplitTheCalls(t *testing.T) {
+	const pause = 20 * time.Millisecond
+	m := newModel(t, info("w", swap.F32, 100_000))
+	var o *optim.Optimizer
+	var duringStep optim.Stats
+	o = m.optimizer(optim.Config{LR: 0.1, Workers: 1, SumOverRanks: func(_ context.Context, square float64) (float64, error) {
+		time.Sleep(pause)
+		duringStep = o.Stats()
+		return square, nil
+	}})
+	if o.Times() != (optim.Times{}) || o.Stats() != (optim.Stats{}) {
+		t.Errorf("before the first call: %+v and %+v", o.Times(), o.Stats())
+	}
+	var copies time.Duration
+	grads := m.tensors(1, "")
+	grads[0].Data, grads[0].Device = nil, &testenv.Device{Data: grads[0].Data, Before: func([]byte, int64) error {
+		copies += pause
+		time.Sleep(pause)
+		return nil
+	}}
+
+	began := time.Now()
+	must(t, o.Accumulate(t.Context(), grads))
+	first := m.step(o, grads, nil)
+	last := m.step(o, grads, nil) // without accumulated gradients, so the norm needs no sweep
+	took, got := time.Since(began), o.Times()
+	if got.SumOverRanks < 2*pause || got.DeviceCopies < copies || got.Total() > took || min(got.Arithmetic, got.Checksums, got.WriteWait, got.Other) <= 0 {
+		t.Errorf("%+v in %v, with %v of copies", got, took, copies)
+	}
+	if duringStep != (optim.Stats{Steps: 1, Last: first}) || o.Stats() != (optim.Stats{Steps: 2, Last: last}) {
+		t.Errorf("%+v during the second step, and %+v after it", duringStep, o.Stats())
+	}
+
+	m.step(o, []swap.Tensor{tensorOf(m.params[0], swap.F32, filled(100_000, nan))}, nil)
+	_, err := o.Step(t.Context(), []swap.Tensor{{Info: info("other", swap.F32)}}, nil)
+	wantError(t, err, nil, "other")
+	if s := o.Stats(); s.Steps != 3 || s.Skipped != 1 || !s.Last.Skipped {
+		t.Errorf("after a skipped step and a refused one: %+v", s)
+	}
+}
+
+// Without a hook the norm is computed inside the sweep, which also counts it.
+func TestNormInsideTheSweepCountsOnce(t *testing.T) {
+	m := newModel(t, info("w", swap.F32, 1000))
+	o, grads := m.optimizer(optim.Config{Workers: 1}), m.tensors(1, "")
+	grads[0].Data, grads[0].Device = nil, &testenv.Device{Data: grads[0].Data, Before: func([]byte, int64) error {
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	}}
+	began := time.Now()
+	m.step(o, grads, nil)
+	if took, got := time.Since(began), o.Times(); got.Total() > took || got.DeviceCopies < 200*time.Millisecond {
+		t.Errorf("%+v in %v", got, took)
+	}
+}
