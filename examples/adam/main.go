@@ -3,9 +3,12 @@
 //
 //	go run ./examples/adam --params 50M --budget 32M --steps 10 --store adam.swap
 //
-// Each step is committed, so the same command goes on after a kill. The last
-// line is a hash of the weights, which does not depend on kills or the budget:
+// Each step is committed, so the same command goes on after a kill. The output
+// ends with a hash of the weights, which does not depend on kills or the budget:
 // --in-memory, which uses no store, gives the same one.
+//
+// A last note on standard error says where the time went. With --metrics 9464,
+// Prometheus can read the same figures at http://127.0.0.1:9464/metrics.
 //
 // With --moments 8bit and --no-master, the state takes a third of the space.
 //
@@ -35,6 +38,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/nvmeaio/nvmeaio/internal/size"
 	"github.com/nvmeaio/nvmeaio/optim"
 	"github.com/nvmeaio/nvmeaio/swap"
@@ -51,6 +56,7 @@ type options struct {
 	steps, keep        int
 	stores             []string // one file on each drive
 	config             string
+	metrics            string // the address to serve them on, or ""
 	moments            optim.Precision
 	inMemory, noMaster bool
 }
@@ -103,6 +109,10 @@ func main() {
 	pathFlag("store", "keep the state in the file `PATH`, and resume from it; repeat it for several drives (default a temporary store)",
 		func(path string) { o.stores = append(o.stores, path) })
 	pathFlag("config", "take the stores, budgets and I/O settings from a DeepSpeed config `FILE`", func(path string) { o.config = path })
+	flag.Func("metrics", "serve metrics for Prometheus on `[HOST:]PORT`; the default host is 127.0.0.1, and port 0 picks a free one", func(s string) (err error) {
+		o.metrics, err = parseAddress(s)
+		return err
+	})
 	flag.BoolVar(&o.inMemory, "in-memory", false, "keep the state in memory, for comparison")
 	flag.Parse()
 
@@ -122,7 +132,7 @@ func pathFlag(name, usage string, set func(path string)) {
 	})
 }
 
-func run(ctx context.Context, o options) (err error) {
+func run(ctx context.Context, o options) error {
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q; see --help", flag.Arg(0))
@@ -134,6 +144,8 @@ func run(ctx context.Context, o options) (err error) {
 		return errors.New("--in-memory saves nothing, so it cannot go with --store or --config")
 	case o.inMemory && (o.moments != optim.F32 || o.noMaster):
 		return errors.New("--in-memory keeps all state as F32, so it cannot go with --no-master or other --moments")
+	case o.inMemory && o.metrics != "":
+		return errors.New("--in-memory has no store to measure, so it cannot go with --metrics")
 	case o.budget >= 0 && o.checkBudget() != nil:
 		return o.checkBudget()
 	}
@@ -146,7 +158,18 @@ func run(ctx context.Context, o options) (err error) {
 		return trainTo(ctx, newInMemory(net), 0, o.steps)
 	}
 
-	t := &offloaded{options: o, net: net}
+	return runOffloaded(ctx, &offloaded{options: o, net: net})
+}
+
+func runOffloaded(ctx context.Context, t *offloaded) (err error) {
+	registry := prometheus.NewRegistry()
+	if t.metrics != "" {
+		stop, err := serveMetrics(t.metrics, registry)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	defer func() {
 		// After a failure, Close would only add that the half step was dropped.
 		if closeErr := t.close(); err == nil {
@@ -161,7 +184,11 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	note("the store is at step %d; the memory budget is %s", done, size.Format(t.budget))
-	return trainTo(ctx, t, done, o.steps)
+	t.register(registry)
+	if err = trainTo(ctx, t, done, t.steps); err == nil && t.steps > done {
+		note("%v", t.split)
+	}
+	return err
 }
 
 func trainTo(ctx context.Context, t trainer, done, steps int) error {

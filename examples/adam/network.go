@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"time"
 )
 
 const (
@@ -41,7 +42,11 @@ type network struct {
 	values [layers + 1][]unit // layer l maps values[l] to values[l+1]
 	slopes [layers + 1][]unit // the loss's derivative by each value
 	target [outputs]unit
+
+	busy time.Duration // in forward and backward
 }
+
+func (n *network) addBusy(since time.Time) { n.busy += time.Since(since) }
 
 // newNetwork returns the narrowest network with at least params weights.
 func newNetwork(params int64) *network {
@@ -90,6 +95,7 @@ func (b block) initialize(w []float32) {
 
 // forward computes the outputs of a block with weights w.
 func (n *network) forward(b block, w []float32) {
+	defer n.addBusy(time.Now())
 	for r := range b.rows {
 		var sum unit
 		for c, weight := range w[r*b.cols:][:b.cols] {
@@ -126,6 +132,7 @@ func (n *network) loss() (loss float64) {
 // backward sets grad to the loss's gradient by w, and adds the block's share
 // to the slopes of its inputs.
 func (n *network) backward(b block, w, grad []float32) {
+	defer n.addBusy(time.Now())
 	for r := range b.rows {
 		slope := n.slopes[b.layer+1][b.first+r]
 		if b.layer < layers-1 {

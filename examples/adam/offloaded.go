@@ -24,6 +24,8 @@ type offloaded struct {
 	engine *aio.Engine
 	store  *swap.Store // all that a resume needs, so that one commit covers it
 	passes *swap.Store // what the passes read: store itself, or a copy of its weights
+
+	split split // of this run's steps
 }
 
 // step is one step of training, from one commit to the next.
@@ -79,6 +81,7 @@ func (t *offloaded) floats(w *swap.Loan) []float32 {
 }
 
 func (t *offloaded) train(ctx context.Context, step int) (float64, error) {
+	defer t.timeStep()()
 	// First, so that a run with a lower --keep gets out of a full disk.
 	err := t.prune(ctx, step-1)
 	if err == nil && t.passes != t.store {

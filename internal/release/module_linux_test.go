@@ -101,7 +101,7 @@ func TestStoreLayersPointOneWay(t *testing.T) {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	levels := []string{"half", "pinmem", "device", "aio", "handle", "swap", "optim", "checkpoint", "bench", "cmd"}
+	levels := []string{"half", "pinmem", "device", "aio", "handle", "swap", "optim", "checkpoint", "metrics", "bench", "cmd"}
 	level := func(path string) int {
 		top, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
 		return slices.Index(levels, top)
@@ -133,6 +133,15 @@ func TestOnlyAioswapLinksABucketDriver(t *testing.T) {
 	for pkg, want := range map[string]bool{"./checkpoint": false, "./cmd/aiobench": false, "./examples/...": false, "./cmd/aioswap": true} {
 		if found := driver.FindString(run(t, root, nil, "go", "list", "-deps", pkg)); (found != "") != want {
 			t.Errorf("%s links the driver %q; want one: %t", pkg, found, want)
+		}
+	}
+}
+
+// The same goes for the Prometheus client.
+func TestOnlyMetricsLinksPrometheus(t *testing.T) {
+	for pkg, want := range map[string]bool{"./optim": false, "./checkpoint": false, "./cmd/...": false, "./metrics": true} {
+		if found := strings.Contains(run(t, root, nil, "go", "list", "-deps", pkg), "github.com/prometheus/"); found != want {
+			t.Errorf("%s links the Prometheus client: %t", pkg, found)
 		}
 	}
 }
