@@ -45,15 +45,22 @@ func openAccelerator(name string, size int64) (*accelerator, error) {
 		}
 		return nil, errors.Join(errors.New("no GPU or NPU was found"), cudaErr, ascendErr)
 	}
-	vendor, number, _ := strings.Cut(name, ":")
-	index, err := strconv.Atoi(number)
+	vendor, index, err := parseDevice(name)
 	switch {
-	case err == nil && vendor == "cuda":
+	case err != nil:
+		return nil, err
+	case vendor == "cuda":
 		return openVendor(cuda.Probe, cuda.Open, name, index, size)
-	case err == nil && vendor == "ascend":
-		return openVendor(ascend.Probe, ascend.Open, name, index, size)
 	}
-	return nil, fmt.Errorf("device %q is not of the form cuda:N or ascend:N", name)
+	return openVendor(ascend.Probe, ascend.Open, name, index, size)
+}
+
+func parseDevice(name string) (vendor string, index int, err error) {
+	vendor, number, _ := strings.Cut(name, ":")
+	if index, err = strconv.Atoi(number); err != nil || index < 0 || vendor != "cuda" && vendor != "ascend" {
+		return "", 0, errors.New("not of the form cuda:N or ascend:N")
+	}
+	return vendor, index, nil
 }
 
 func openVendor[M memory, D vendorDevice[M]](probe func() (device.Runtime, error), open func(int) (D, error), name string, index int, size int64) (*accelerator, error) {

@@ -40,7 +40,11 @@ func command(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	opts := options{size: 2 << 30}
 	flags := flag.NewFlagSet("hardware", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	flags.StringVar(&opts.device, "device", "", "cuda:N or ascend:N (default: the first GPU, or else the first NPU)")
+	flags.Func("device", "`name` of the device, cuda:N or ascend:N (default: the first GPU, or else the first NPU)", func(s string) error {
+		opts.device = s
+		_, _, err := parseDevice(s)
+		return err
+	})
 	flags.StringVar(&opts.folder, "folder", ".", "`folder` for the temporary files, on the drive to measure")
 	flags.IntVar(&opts.rounds, "rounds", 5, "timed rounds of each check")
 	flags.Func("size", "`bytes` that each check moves, at least 1M (default 2G)", func(s string) (err error) {

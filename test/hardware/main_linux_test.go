@@ -71,7 +71,8 @@ func TestFailsClearly(t *testing.T) {
 	}{
 		{"", "no GPU or NPU was found", 1},
 		{"--device cuda:0", "no such device", 1},
-		{"--device tpu:0", "not of the form", 1},
+		{"--device tpu:0", "not of the form", 2},
+		{"--device cuda:-1", "not of the form", 2},
 		{"--size 1K", "not from 1 MiB", 2},
 		{"--rounds 0", "at least 1", 2},
 		{"cuda:0", "unexpected argument", 2},
