@@ -149,9 +149,13 @@ func TestSignalSettingIsKept(t *testing.T) {
 }
 
 func TestWaitForAStreamThatTakesNoEvent(t *testing.T) {
-	for name, omit := range map[string][]string{"own context": nil, "no events": {"aclrtCreateEventExWithFlag"}} {
+	for name, omit := range map[string][]string{"own context": nil, "no events": {"aclrtCreateEventExWithFlag"}, "not on this chip": nil} {
 		t.Run(name, func(t *testing.T) {
-			caller := contract.NewCaller(t, vendortest.Ascend(t, 1, omit...), 0, omit == nil)
+			double := vendortest.Ascend(t, 1, omit...)
+			if name == "not on this chip" {
+				double.FailOn(0, "aclrtCreateEventExWithFlag", vendor.NotSupported)
+			}
+			caller := contract.NewCaller(t, double, 0, name == "own context")
 			d, stream := openAll(t)[0], caller.NewStream()
 			src, dst := holding(t, d, []byte{7}), holding(t, d, []byte{0})
 			caller.Launch(stream, dst, src)

@@ -254,13 +254,15 @@ func TestWithoutAbortATransferRunsToItsEnd(t *testing.T) {
 			must(t, comms[0].Send(t.Context(), holding(t, devices[0], []byte{9}), 1))
 			if test.code == 507000 { // it may have dropped a part of the work
 				vendortest.WantError(t, <-received, "canceled", "aclrtStreamAbort failed")
-				return
+			} else {
+				must(t, <-received)
+				wantContents(t, m, []byte{9})
+				double.SetTimeout(10 * time.Millisecond)
+				vendortest.WantError(t, comms[1].Recv(t.Context(), m, 0), "aclrtSynchronizeStream failed")
 			}
-			must(t, <-received)
-			wantContents(t, m, []byte{9})
-
-			double.SetTimeout(10 * time.Millisecond)
-			vendortest.WantError(t, comms[1].Recv(t.Context(), m, 0), "aclrtSynchronizeStream failed")
+			if double.Count("HcclCommDestroy") != 1 {
+				t.Error("the failed Recv returned before its communicator was destroyed")
+			}
 		})
 	}
 }

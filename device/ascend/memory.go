@@ -43,6 +43,10 @@ func (m *Memory) WriteAt(p []byte, off int64) (int, error) { return m.core.Write
 // For a stream of a context from aclrtCreateContext, it waits until the stream
 // is empty, which includes later work. [Memory.WaitEvent] avoids that.
 //
+// It does not see work that a framework still holds in a queue on the host.
+// torch_npu has such a queue, and empties it when a stream's npu_stream is read.
+// So read that before each wait, and before WaitEvent too.
+//
 // It fails when ctx ends, or Free or the device's Close begins, and the work
 // then goes on. If the runtime lacks the calls, the error matches errors.ErrUnsupported.
 func (m *Memory) WaitStream(ctx context.Context, stream uintptr) error {
@@ -50,8 +54,8 @@ func (m *Memory) WaitStream(ctx context.Context, stream uintptr) error {
 }
 
 // WaitEvent is [Memory.WaitStream] for the work before the last record of a
-// caller's aclrtEvent. The event must not be destroyed or recorded again until
-// WaitEvent returns, and must not have been recorded in a graph capture.
+// caller's aclrtEvent. The event must have been recorded, outside any graph
+// capture, and must not be destroyed or recorded again until WaitEvent returns.
 func (m *Memory) WaitEvent(ctx context.Context, event uintptr) error {
 	return m.core.WaitEvent(ctx, event)
 }

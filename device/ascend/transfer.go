@@ -9,6 +9,15 @@ import (
 
 // run does one transfer on c's thread, and returns only when the NPU has no more use for m.
 func (c *Comm) run(ctx context.Context, send bool, m *Memory, peer int) error {
+	if err := c.runOnStream(ctx, send, m, peer); err != nil {
+		// HCCL may still have work on streams of its own, which end with the communicator.
+		return errors.Join(err, c.destroy())
+	}
+	return nil
+}
+
+// runOnStream queues the transfer, and returns when c's stream is empty or aborted.
+func (c *Comm) runOnStream(ctx context.Context, send bool, m *Memory, peer int) error {
 	s, err := c.thread.Stream()
 	if err != nil {
 		return err
@@ -35,9 +44,7 @@ func (c *Comm) run(ctx context.Context, send bool, m *Memory, peer int) error {
 
 	switch aborted, abortErr := acl.abort(s); {
 	case aborted:
-		// The abort reaches only our stream. HCCL may have work on streams of its
-		// own, which end with the communicator.
-		return errors.Join(interruption, err, c.destroy())
+		return errors.Join(interruption, err)
 	case abortErr != nil:
 		// It may have dropped some of the work, so the transfer cannot count as done.
 		return errors.Join(interruption, err, abortErr, c.thread.Drain())

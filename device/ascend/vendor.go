@@ -18,7 +18,7 @@ type cann struct {
 // An aborter watches a stream without blocking in the runtime, and stops its work.
 type aborter interface {
 	idle(accel.Stream) (bool, error)
-	abort(accel.Stream) (aborted bool, err error) // neither if the chip cannot
+	abort(accel.Stream) (aborted bool, err error) // false and nil if the chip has no abort
 }
 
 type commHandle unsafe.Pointer

@@ -19,7 +19,7 @@ const (
 
 // WatchStream records an event, so that work which is queued later does not
 // count. AscendCL allows that only in the stream's context, and this thread has
-// the default one. A stream of another context is watched until it is empty.
+// the default one. Where no event can be recorded, the stream is watched until it is empty.
 func (d *driver) WatchStream(stream uintptr) (accel.Watch, error) {
 	if err := dl.Need(d.setDevice, d.resetDevice); err != nil {
 		return accel.Watch{}, err
@@ -29,7 +29,7 @@ func (d *driver) WatchStream(stream uintptr) (accel.Watch, error) {
 		return accel.Watch{}, err
 	}
 	if dl.Need(d.newEvent, d.record, d.queryEvent, d.destroyEvent) == nil {
-		if w, err := d.recordEvent(s); !accel.HasCode(err, errOtherContext) {
+		if w, err := d.recordEvent(s); !unsupported(err) && !accel.HasCode(err, errOtherContext) {
 			return w, err
 		}
 	}

@@ -48,8 +48,8 @@ func (m *Memory) WaitStream(ctx context.Context, stream uintptr) error {
 }
 
 // WaitEvent is [Memory.WaitStream] for the work before the last record of a
-// caller's CUevent or cudaEvent_t. The event must not be destroyed or recorded again until
-// WaitEvent returns, and must not have been recorded in a graph capture.
+// caller's CUevent or cudaEvent_t. The event must have been recorded, outside any
+// graph capture, and must not be destroyed or recorded again until WaitEvent returns.
 func (m *Memory) WaitEvent(ctx context.Context, event uintptr) error {
 	return m.core.WaitEvent(ctx, event)
 }

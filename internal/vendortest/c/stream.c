@@ -59,6 +59,7 @@ int stream_destroy(struct stream *s, int force) {
 	int code = check(s);
 	if (code) return code;
 	if (s->queue && !force) violation("the stream still has work");
+	if (s->aborted && !force) violation("the stream was not synchronized after its abort");
 	s->destroyed = 1;
 	return 0;
 }
@@ -67,7 +68,7 @@ int stream_abort(struct stream *s, int error) {
 	int code = check(s);
 	if (code) return code;
 	while (s->queue) stream_pop(s);
-	s->error = error;
+	s->error = error, s->aborted = 1;
 	return 0;
 }
 
@@ -97,6 +98,7 @@ int stream_synchronize(struct stream *s) {
 	int code = check(s);
 	if (code) return code;
 	for (advance(s, 1); s->queue; advance(s, 1)) pause_unlocked();
+	s->aborted = 0;
 	return s->error;
 }
 
