@@ -44,6 +44,7 @@ type flow struct {
 	cancel    context.CancelFunc
 	write     bool
 	unit      int        // what the length of a request is rounded up to
+	block     int        // what tensors are padded to in the file
 	cores     int        // that work on its checksums
 	watch     *Stopwatch // stopped between the flow's calls, except for the caller's copies of a write
 
@@ -72,9 +73,9 @@ var pieceLists = sync.Pool{New: func() any { return new([]piece) }}
 
 func (s *Scheduler) newFlow(ctx context.Context, write bool, maxScratch int64) *flow {
 	// Reads use the format's unit, as the file may end with it.
-	f := &flow{scheduler: s, write: write, unit: format.Unit, cores: s.cores, maxScratch: maxScratch, watch: new(s.times.Stopwatch(ctx, 1))}
+	f := &flow{scheduler: s, write: write, unit: format.Unit, block: int(s.vol.Block()), cores: s.cores, maxScratch: maxScratch, watch: new(s.times.Stopwatch(ctx, 1))}
 	if write {
-		f.unit = int(s.vol.Block())
+		f.unit = f.block
 	}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
@@ -104,7 +105,7 @@ func (f *flow) borrow(n int) []byte {
 	for f.err == nil {
 		// With nothing of its own to wait for, a flow must not wait: the other
 		// holders of scratch memory may be waiting on its caller.
-		b, err := f.scratch.TryAlloc(int64(extent.RoundUp(n, f.unit)), f.scratch.Used() > 0)
+		b, err := f.scratch.TryAlloc(int64(extent.RoundUp(n, f.block)), f.scratch.Used() > 0)
 		if f.fail(err); b != nil {
 			f.filling.buffers = append(f.filling.buffers, b)
 			return b.Bytes()[:n]
@@ -122,7 +123,7 @@ func (f *flow) add(j Job) {
 	callers := j.Copy != nil
 	// A small, ragged tensor goes through scratch memory whole, so that it
 	// merges with its neighbours into one request.
-	if memory := j.Memory; j.Copy == nil && !j.Padded && len(memory) <= format.ChunkSize && (uintptr(len(memory))|pinned.Addr(memory))%uintptr(f.unit) != 0 {
+	if memory := j.Memory; j.Copy == nil && !j.Padded && len(memory) <= format.ChunkSize && (uintptr(len(memory))|pinned.Addr(memory))%uintptr(f.block) != 0 {
 		j.Copy = func(p []byte, _ int64) error {
 			if f.write {
 				copy(p, memory)
@@ -174,11 +175,25 @@ func (f *flow) addPiece(p *piece, padded bool) {
 		w.pieces = *w.recycle
 	}
 	w.requests = p.appendRequests(w.requests, f.unit)
+	if padded && len(p.direct)%f.block != 0 && p.first < p.end {
+		f.readPadding(p, &w.requests[p.end-1])
+	}
 	w.pieces = append(w.pieces, *p)
-	if w.size += max(len(p.memory), f.unit); w.size >= WaveSize {
+	if w.size += max(len(p.memory), f.block); w.size >= WaveSize {
 		if f.submit(false); len(f.inFlight) > maxWaves {
 			f.complete()
 		}
+	}
+}
+
+// readPadding extends r, the last request of p, to the end of a block that is
+// larger than the unit. The gap would keep it from merging with the next one.
+func (f *flow) readPadding(p *piece, r *volume.Request) {
+	n := len(r.Memory) + f.block - len(p.direct)%f.block
+	// A store that was written with smaller blocks has no such padding.
+	end := r.Offset + int64(n)
+	if &r.Memory[len(r.Memory)-1] == &p.direct[len(p.direct)-1] && end%int64(f.block) == 0 && f.scheduler.vol.Reaches(end) {
+		r.Memory = r.Memory[:n]
 	}
 }
 

@@ -29,6 +29,12 @@ func (m *member) unreachable() error {
 	return nil
 }
 
+// Reaches reports whether the file that an address leads to is that long.
+func (v *Volume) Reaches(address int64) bool {
+	m, off := v.memberAt(address)
+	return m != nil && off <= m.length.Load()
+}
+
 // ReadAt implements io.ReaderAt for addresses.
 func (v *Volume) ReadAt(p []byte, address int64) (int, error) {
 	m, off := v.memberAt(address)
