@@ -212,7 +212,7 @@ func (f *File) chooseMode(info sysio.FileInfo, flag int) error {
 		refusal = errors.New(info.NoDirect)
 	case align > maxAlign || bits.OnesCount(uint(align)) != 1 || info.MemoryAlign > os.Getpagesize():
 		refusal = fmt.Errorf("the file needs an unusual alignment of %d bytes", align)
-		align = minAlign
+		align = max(minAlign, os.Getpagesize())
 	case f.borrowed && flag&sysio.Direct == 0:
 		refusal = errors.New("the file is open without O_DIRECT and cannot be opened again")
 	case !f.borrowed:
