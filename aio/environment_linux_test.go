@@ -186,7 +186,6 @@ func TestDirectRefusedAtOpen(t *testing.T) {
 // The descriptions are those of OpenZFS 2.3: its records as the block size and,
 // unless it ignores O_DIRECT, as the alignment.
 func TestModeOnZFS(t *testing.T) {
-	page := os.Getpagesize()
 	zfs := func(record int, direct bool) hooks {
 		return hooks{describe: func(i *sysio.FileInfo) {
 			i.ZFS, i.BlockSize, i.MemoryAlign, i.OffsetAlign = true, record, 0, 0
@@ -250,7 +249,7 @@ func TestDirectBypassesThePageCache(t *testing.T) {
 		mem, err := unix.Mmap(f.fd, 0, size, unix.PROT_READ, unix.MAP_SHARED)
 		t.check(err)
 		defer func() { t.check(unix.Munmap(mem)) }()
-		cached := make([]byte, size/os.Getpagesize())
+		cached := make([]byte, size/page)
 		if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mem[0])), size, uintptr(unsafe.Pointer(&cached[0]))); errno != 0 {
 			t.Fatal(errno)
 		}

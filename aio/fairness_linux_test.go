@@ -87,7 +87,7 @@ func (e *Engine) awaitInFlight(n int) {
 }
 
 func TestOtherWorkPassesAFullQueue(t *testing.T) {
-	const block, size, other = 4096, 8 << 20, 16 << 20
+	block, size, other := page, int64(2048*page), int64(4096*page)
 	eachBackend(t, func(t rig) {
 		for _, write := range []bool{false, true} {
 			for shift := range 2 {
@@ -97,7 +97,7 @@ func TestOtherWorkPassesAFullQueue(t *testing.T) {
 				e := t.engine(Config{BlockSize: block}, s.hooks)
 				f := t.sparse(e, 2*other)
 				stalled.Store(f)
-				large := &Op{file: f, buf: testenv.Pinned(t, size+1)[shift:][:size], write: write}
+				large := &Op{file: f, buf: testenv.Pinned(t, int(size)+1)[shift:][:size], write: write}
 				t.check(e.Submit(t.Context(), large))
 				e.awaitInFlight(defaultQueueDepth)
 
@@ -174,7 +174,8 @@ func TestFlowsTakeTurns(t *testing.T) {
 }
 
 func TestEachDeviceHasItsOwnQueue(t *testing.T) {
-	const block, depth, devices = 4096, 64, 4
+	const depth, devices = 64, 4
+	block := page
 	eachBackend(t, func(t rig) {
 		s := t.stall(func(r *request) bool { return r.file.id.Device <= devices })
 		defer s.end()
@@ -251,14 +252,14 @@ func TestStalledDriveLeavesStagingMemoryToOthers(t *testing.T) {
 }
 
 func TestSmallReadPassesStalledWritesToSeveralFiles(t *testing.T) {
-	const block = 4096
+	block := page
 	eachBackend(t, func(t rig) {
 		s := t.stall(func(r *request) bool { return r.write })
 		defer s.end()
 		e := t.engine(Config{BlockSize: block}, s.hooks)
 		var stuck []*Op
 		for range 3 {
-			stuck = append(stuck, NewWrite(t.sparse(e, 64*block), testenv.Pinned(t, 64*block), 0))
+			stuck = append(stuck, NewWrite(t.sparse(e, int64(64*block)), testenv.Pinned(t, 64*block), 0))
 		}
 		data, got := testenv.Random(1, block), testenv.Pinned(t, block)
 		read := NewRead(t.file(e, data), got, 0)
@@ -418,7 +419,7 @@ func TestStalledPreallocationHoldsUpOnlyItsWrites(t *testing.T) {
 }
 
 func TestPreallocationsAreBounded(t *testing.T) {
-	const block = 4096
+	block := page
 	eachBackend(t, func(t rig) {
 		g := t.gate()
 		defer g.open()
@@ -485,7 +486,7 @@ func (d *watchedDriver) interrupt() {
 }
 
 func TestSmallWorkDoesNotWaitForABatchOfCompletions(t *testing.T) {
-	const block, size = 4096, 2 << 20
+	block, size := page, 512*page
 	eachBackend(t, func(t rig) {
 		s := t.stall(func(*request) bool { return true })
 		defer s.end()
@@ -497,9 +498,9 @@ func TestSmallWorkDoesNotWaitForABatchOfCompletions(t *testing.T) {
 			d.driver, err = start(l)
 			return d, err
 		}
-		f, buf := t.sparse(e, 2*size), testenv.Pinned(t, size+block)
+		f, buf := t.sparse(e, int64(2*size)), testenv.Pinned(t, size+block)
 		l := f.drive.lanes[0]
-		large, small := NewRead(f, buf[:size], 0), NewRead(f, buf[size:], size)
+		large, small := NewRead(f, buf[:size], 0), NewRead(f, buf[size:], int64(size))
 		patience := func() int {
 			e.mu.Lock()
 			defer e.mu.Unlock()

@@ -60,18 +60,18 @@ func TestOneBlockFails(t *testing.T) {
 
 func TestFaultInAMergedRequestHitsOneOp(t *testing.T) {
 	eachBackend(t, func(t rig) {
-		e := t.engine(Config{}, failAt(3*4096, func() error { return syscall.ENOSPC }))
+		e := t.engine(Config{}, failAt(int64(3*page), func() error { return syscall.ENOSPC }))
 		for shift := range 2 {
 			f := t.file(e, nil)
-			data := t.pinnedRandom(2, 8*4096+1)[shift:][:8*4096]
+			data := t.pinnedRandom(2, 8*page+1)[shift:][:8*page]
 			var ops []*Op
 			for i := range 8 {
-				ops = append(ops, NewWrite(f, data[i*4096:][:4096], int64(i*4096)))
+				ops = append(ops, NewWrite(f, data[i*page:][:page], int64(i*page)))
 			}
 			t.check(e.Submit(t.Context(), ops...))
-			t.wantFailure(ops[3], 0, 3*4096, syscall.ENOSPC)
+			t.wantFailure(ops[3], 0, int64(3*page), syscall.ENOSPC)
 			t.check(WaitAll(append(ops[:3], ops[4:]...)...))
-			clear(data[3*4096:][:4096])
+			clear(data[3*page:][:page])
 			t.wantFile(f, data)
 		}
 	})
@@ -133,16 +133,17 @@ func TestRetriesAreBounded(t *testing.T) {
 
 func TestFileTruncatedUnderAReader(t *testing.T) {
 	eachBackend(t, func(t rig) {
-		e := t.engine(Config{BlockSize: 8192, QueueDepth: 1}, hooks{before: func(r *request) {
-			if r.pos == 8192 {
-				_ = os.Truncate(r.file.name, 20_000) // the count below shows that it worked
+		size := 4*page + 3616
+		e := t.engine(Config{BlockSize: 2 * page, QueueDepth: 1}, hooks{before: func(r *request) {
+			if r.pos == int64(2*page) {
+				_ = os.Truncate(r.file.name, int64(size)) // the count below shows that it worked
 			}
 		}})
 		data, p := testenv.Random(4, 1<<20), testenv.Pinned(t, 1<<20)
-		if n, err := t.file(e, data).ReadAt(p, 0); n != 20_000 || !errors.Is(err, io.EOF) {
+		if n, err := t.file(e, data).ReadAt(p, 0); n != size || !errors.Is(err, io.EOF) {
 			t.Fatalf("read = %d, %v", n, err)
 		}
-		t.wantBytes("prefix", p[:20_000], data[:20_000])
+		t.wantBytes("prefix", p[:size], data[:size])
 	})
 }
 
@@ -228,7 +229,7 @@ func TestWrongAccessModeFailsThatOp(t *testing.T) {
 
 // XFS can fail a direct read with EIO for the part that lies beyond the end of the file.
 func TestErrorBeyondTheEndIsEOF(t *testing.T) {
-	const size, rounded = 5000, 8192
+	size, rounded := page+904, int64(2*page)
 	eachBackend(t, func(t rig) {
 		var damaged atomic.Bool
 		e := t.engine(Config{}, hooks{after: func(r *request) {
@@ -236,12 +237,12 @@ func TestErrorBeyondTheEndIsEOF(t *testing.T) {
 			for _, p := range r.bufs {
 				end += int64(len(p))
 			}
-			if r.pos < size && end > rounded || damaged.Load() {
+			if r.pos < int64(size) && end > rounded || damaged.Load() {
 				r.n, r.err = 0, syscall.EIO
 			}
 		}})
 		data := testenv.Random(1, size)
-		f, p := t.file(e, data), testenv.Pinned(t, 64<<10)
+		f, p := t.file(e, data), testenv.Pinned(t, 16*page)
 		t.needDirect(f)
 		for _, p := range [][]byte{p, p[1:]} {
 			clear(p)

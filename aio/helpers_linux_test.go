@@ -17,6 +17,9 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nvmeaio/nvmeaio/internal/testenv.intercept.func1"))
 }
 
+// page is also the least unit of direct I/O, and so the least block size that takes effect.
+var page = os.Getpagesize()
+
 // rig is a test on one backend.
 type rig struct {
 	*testing.T

@@ -127,8 +127,8 @@ func TestQueuesShareAnOpThatFitsInOne(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		for _, lockstep := range []bool{false, true} {
 			g := t.gate()
-			e := t.engine(Config{BlockSize: 4096, Parallelism: lanes, Lockstep: lockstep}, hooks{before: func(*request) { g.pass() }})
-			data, got := testenv.Random(1, blocks*4096), testenv.Pinned(t, blocks*4096)
+			e := t.engine(Config{BlockSize: page, Parallelism: lanes, Lockstep: lockstep}, hooks{before: func(*request) { g.pass() }})
+			data, got := testenv.Random(1, blocks*page), testenv.Pinned(t, blocks*page)
 			op := NewRead(t.file(e, data), got, 0)
 			t.check(e.Submit(t.Context(), op))
 			for deadline := time.Now().Add(5 * time.Second); e.Stats().MaxInFlight < blocks && time.Now().Before(deadline); {

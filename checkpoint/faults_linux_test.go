@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -253,7 +252,7 @@ func TestAKillAtEveryCall(t *testing.T) {
 	for i, op := range operations {
 		for n, killed := 1, true; killed; n++ {
 			r := withFiles(t, folderRepo(t), start)
-			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+			child := testenv.Self(t, "-test.run=^"+t.Name()+"$")
 			child.Env = append(os.Environ(), fmt.Sprintf("%s=%d %d %q %q", killVariable, i, n, storePath, r.files.Locate("")))
 			output, err := child.CombinedOutput()
 			if killed = err != nil && strings.Contains(err.Error(), "killed"); !killed && (err != nil || n < 10) {

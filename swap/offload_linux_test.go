@@ -111,7 +111,7 @@ func TestOffloadStoreResumesOnItsOwnEngine(t *testing.T) {
 	r.ok(s.Put(t.Context(), w))
 	r.ok(s.Commit(t.Context()))
 	engine := s.file.engines.first
-	if stats := engine.Stats(); stats.Requests < 1<<20/8192 || stats.MaxInFlight > 2 || stats.Submissions < stats.Requests {
+	if stats := engine.Stats(); stats.Requests < int64(1<<20/max(8192, os.Getpagesize())) || stats.MaxInFlight > 2 || stats.Submissions < stats.Requests {
 		t.Errorf("the aio section had no effect: %+v", stats)
 	}
 	r.ok(s.Close())

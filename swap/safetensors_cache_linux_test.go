@@ -59,6 +59,10 @@ func (t modelRig) warm(path string, off, n int64) {
 func TestLoadCopiesAFreshDownload(tt *testing.T) {
 	t := modelRig{tt}
 	path, tensors := t.windowModel() // its pages are still dirty
+	// Where a page has several blocks, the last page is complete only after a read.
+	info, err := os.Stat(path)
+	t.check(err)
+	t.warm(path, info.Size()-1, 1)
 	engine := t.engine("")
 	m := t.open(path, engine)
 	t.same(t.loadAll(m), tensors)

@@ -88,11 +88,9 @@ func TestLoadAllRefusesWhatCannotFit(tt *testing.T) {
 	t.wantError(err, syscall.ENOMEM, "")
 
 	m := t.open(t.sparseModel(1, 2<<30), nil)
-	var old unix.Rlimit
-	t.check(unix.Getrlimit(unix.RLIMIT_DATA, &old))
-	t.check(unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: 2 << 30, Max: old.Max}))
+	testenv.SetLimit(t, unix.RLIMIT_DATA, 2<<30)
 	_, err = m.LoadAll(t.Context())
-	t.check(unix.Setrlimit(unix.RLIMIT_DATA, &old))
+	testenv.SetLimit(t, unix.RLIMIT_DATA, unix.RLIM_INFINITY)
 	if !errors.Is(err, syscall.ENOMEM) {
 		t.Errorf("beyond ulimit -d, LoadAll gives %v", err)
 	}

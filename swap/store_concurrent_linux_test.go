@@ -97,6 +97,10 @@ func pipelineCalls(ctx context.Context, s *Store) []func() error {
 }
 
 func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
+	rounds := 40
+	if testing.Short() {
+		rounds = 4
+	}
 	testenv.Backends(t, func(t *testing.T, backend string) {
 		engine, err := aio.New(aio.Config{Backend: aio.Backend(backend)})
 		noError(t, err)
@@ -147,7 +151,7 @@ func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 						}
 						return
 					}
-					if s.Stats(); i == 40 {
+					if s.Stats(); i == rounds {
 						ready()
 					}
 					time.Sleep(100 * time.Microsecond) // or the quick calls starve the others

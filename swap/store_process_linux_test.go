@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
 
 const (
@@ -34,9 +36,7 @@ func startStoreProcess(t *testing.T, role, path string) *storeProcess {
 
 func startTestProcess(t testing.TB, test, role, path string) *storeProcess {
 	t.Helper()
-	self, err := os.Executable()
-	noError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, "-test.timeout=1m", "-test.run=^"+test+"$")
+	cmd := testenv.Self(t, "-test.timeout=1m", "-test.run=^"+test+"$")
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role, pathVariable+"="+path), os.Stderr
 	out, err := cmd.StdoutPipe()
 	noError(t, err)

@@ -46,7 +46,9 @@ func CachedBytes(tb testing.TB, path string) (n int) {
 // runs, with a path that leads to the file, and gets its result.
 func OnSync(tb testing.TB, stand func(path string) unix.Errno) {
 	tb.Helper()
-	intercept(tb, func(fd int) verdict { return verdict{errno: -int32(stand(sysio.PathOf(fd)))} }, unix.SYS_FSYNC, unix.SYS_FDATASYNC)
+	// A signal must not make the kernel ask about one sync twice. This needs Linux 5.19.
+	const flags = unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	intercept(tb, flags, func(fd int) verdict { return verdict{errno: -int32(stand(sysio.PathOf(fd)))} }, unix.SYS_FSYNC, unix.SYS_FDATASYNC)
 }
 
 // RefuseRingReads makes every ring of the process answer its first read as a
@@ -54,7 +56,7 @@ func OnSync(tb testing.TB, stand func(path string) unix.Errno) {
 func RefuseRingReads(tb testing.TB) {
 	tb.Helper()
 	const sqeOffset, unknownOpcode = 0x10000000, 0xff
-	intercept(tb, func(fd int) verdict {
+	intercept(tb, 0, func(fd int) verdict {
 		var sqes []byte
 		var err error
 		for n := os.Getpagesize(); sqes == nil && n <= 4<<20; n *= 2 { // newer kernels map all or nothing
@@ -80,10 +82,9 @@ type verdict struct {
 }
 
 // intercept stops each of calls until judge has seen its first argument.
-func intercept(tb testing.TB, judge func(fd int) verdict, calls ...uint32) {
+func intercept(tb testing.TB, flags uintptr, judge func(fd int) verdict, calls ...uint32) {
 	tb.Helper()
-	// A signal must not make the kernel ask about one call twice.
-	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	flags |= unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
 	listener := filterCalls(tb, flags, unix.SECCOMP_RET_USER_NOTIF, calls...)
 	go func() {
 		for {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +87,20 @@ func countEntries(tb testing.TB, dir string) int {
 	return len(entries)
 }
 
+// emulator is the command that go test's -exec was given, if any.
+var emulator = strings.Fields(os.Getenv("NVMEAIO_TEST_EMULATOR"))
+
+// Self returns a command that runs this test program again, until the test ends.
+func Self(tb testing.TB, args ...string) *exec.Cmd {
+	tb.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	args = slices.Concat(emulator, []string{self}, args)
+	return exec.CommandContext(tb.Context(), args[0], args[1:]...)
+}
+
 // InChild is for tests that change the whole process. In the test binary that
 // go test started, it runs the test again alone in a child process, takes over
 // its verdict and returns false. In that child it returns true.
@@ -99,11 +114,7 @@ func InChild(t *testing.T, env ...string) bool {
 	for i, p := range parts {
 		parts[i] = "^" + regexp.QuoteMeta(p) + "$"
 	}
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=5m", "-test.run="+strings.Join(parts, "/"))
+	cmd := Self(t, "-test.v", "-test.timeout=5m", "-test.run="+strings.Join(parts, "/"))
 	cmd.Env = append(append(os.Environ(), env...), marker+"="+t.Name())
 	out, err := cmd.CombinedOutput()
 	switch {

@@ -21,16 +21,23 @@ var probeRing = sync.OnceValue(func() error {
 
 // The functions below change the whole process: call them only after InChild.
 
-// SetLimit lowers the soft value of a resource limit.
+// SetLimit sets the soft value of a resource limit, where RLIM_INFINITY stands for
+// the hard one. It skips the test if the process cannot have that limit.
 func SetLimit(tb testing.TB, resource int, value uint64) {
 	tb.Helper()
 	var lim syscall.Rlimit
 	if err := syscall.Getrlimit(resource, &lim); err != nil {
 		tb.Fatal(err)
 	}
-	lim.Cur = min(value, lim.Max)
-	if err := syscall.Setrlimit(resource, &lim); err != nil {
-		tb.Fatal(err)
+	if value == unix.RLIM_INFINITY {
+		value = lim.Max
+	}
+	if err := syscall.Setrlimit(resource, &syscall.Rlimit{Cur: value, Max: max(value, lim.Max)}); err != nil {
+		Skip(tb, "cannot raise a hard limit of %d to %d: %v", lim.Max, value, err)
+	}
+	// qemu-user accepts a limit on memory, and ignores it.
+	if err := syscall.Getrlimit(resource, &lim); err != nil || lim.Cur != value {
+		Skip(tb, "a limit of %d does not take effect", value)
 	}
 }
 
