@@ -78,8 +78,8 @@ type Config struct {
 	// is called concurrently, holds up the queue, and must not use the engine.
 	OnRequest func(write bool, bytes int, latency time.Duration)
 
-	// Logger, if set, gets a warning for each fallback and retry, up to 10 of a
-	// kind in a minute. Its handler holds up the queue, and must not use the engine.
+	// Logger, if set, gets warnings of fallbacks and retries, up to 10 of a kind
+	// in a minute from each engine. Its handler holds up the queue, and must not use the engine.
 	Logger *slog.Logger
 }
 

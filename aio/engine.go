@@ -26,6 +26,7 @@ type Engine struct {
 	closing           sync.Once
 
 	submissions, registeredBytes atomic.Int64
+	loggedUnlocked               atomic.Bool
 
 	// driveMu comes before mu, and is held while a drive is found or started.
 	driveMu    sync.Mutex

@@ -42,6 +42,24 @@ func TestRetriesAreLogged(t *testing.T) {
 	})
 }
 
+func TestUnlockedMemoryIsLoggedOnce(t *testing.T) {
+	if !testenv.InChild(t) {
+		return
+	}
+	testenv.SetLimit(t, unix.RLIMIT_MEMLOCK, 0)
+	testenv.DropRoot(t)
+	var log testenv.Log
+	r := rig{t, Pool}
+	e := r.engine(Config{Logger: log.Logger()}, hooks{})
+	f, data := r.file(e, nil), r.pinnedRandom(1, maxAlign)
+	for range 3 {
+		r.check(e.Do(t.Context(), NewWrite(f, data, 0)))
+	}
+	if n := log.Count("not locked"); n != 1 {
+		t.Errorf("%d records", n)
+	}
+}
+
 func TestFallbacksAreLogged(t *testing.T) {
 	if !testenv.InChild(t) {
 		return

@@ -3,6 +3,9 @@ package aio
 import (
 	"log/slog"
 	"slices"
+
+	"github.com/nvmeaio/nvmeaio/internal/logs"
+	"github.com/nvmeaio/nvmeaio/pinmem"
 )
 
 // Status says how an engine really works, and why. It is a copy.
@@ -54,6 +57,16 @@ func (e *Engine) Stats() Stats {
 	s.Submissions = e.submissions.Load()
 	s.RegisteredBytes = e.registeredBytes.Load()
 	return s
+}
+
+// logUnlocked reports, once, that pinned memory could not be locked. Package pinmem has no logger of its own.
+func (e *Engine) logUnlocked() {
+	if e.loggedUnlocked.Load() {
+		return
+	}
+	if err := pinmem.ReadStats().LockErr; err != nil && !e.loggedUnlocked.Swap(true) {
+		e.log.Warn("aio: using pinned memory that is not locked in RAM", logs.Reason(err))
+	}
 }
 
 // report sets one of the reasons in e.status, and logs it with the fallback's message.

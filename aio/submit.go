@@ -96,6 +96,9 @@ func (e *Engine) prepareAll(ctx context.Context, ops []*Op) error {
 		}
 		near = op.lease
 	}
+	if e.log != nil && near != nil {
+		e.logUnlocked()
+	}
 	classify(ops)
 	gather(ops)
 	return nil

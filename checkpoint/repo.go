@@ -47,7 +47,7 @@ func Open(ctx context.Context, location string) (*Repo, error) {
 
 // Options are the settings of OpenWith. The zero Options work.
 type Options struct {
-	// Logger, if set, gets a warning for each fallback and retry, up to 10 of a kind
+	// Logger, if set, gets warnings of fallbacks and retries, up to 10 of a kind
 	// in a minute, without credentials. Its handler must not use the Repo.
 	Logger *slog.Logger
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
@@ -37,7 +38,7 @@ func newFileBudget() *fileBudget {
 
 // open calls start once fewer than limit files are open. If start succeeds, it
 // has opened one file, which must go back through b.close.
-func (b *fileBudget) open(limit int, start func() error) error {
+func (b *fileBudget) open(limit int, log *logs.Logger, start func() error) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for {
@@ -60,6 +61,9 @@ func (b *fileBudget) open(limit int, start func() error) error {
 		if !errors.Is(err, syscall.EMFILE) || (b.held == 0 && b.closes == closes) {
 			return err
 		}
+		b.mu.Unlock()
+		log.Warn("handle: opening a file again once another op has ended", logs.Reason(err))
+		b.mu.Lock()
 		for b.held > 0 && b.closes == closes {
 			b.changed.Wait()
 		}

@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/aio"
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 )
 
 // The defaults of DeepSpeed's aio_handle constructor.
@@ -84,6 +85,7 @@ type Handle struct {
 	cfg      Config
 	engine   *aio.Engine
 	maxFiles int
+	log      *logs.Logger
 
 	queue chan *op       // asynchronous ops, on their way to the reaper
 	calls sync.WaitGroup // calls that may still use the engine or the queue
@@ -107,7 +109,7 @@ func New(cfg Config) (*Handle, error) {
 	if err != nil {
 		return nil, fmt.Errorf("handle: %w", err)
 	}
-	h := &Handle{cfg: cfg, engine: engine, maxFiles: maxOpenFiles(), done: make(chan struct{})}
+	h := &Handle{cfg: cfg, engine: engine, maxFiles: maxOpenFiles(), log: logs.New(cfg.Logger), done: make(chan struct{})}
 	// Each queued op holds an open file, so a send never blocks.
 	h.queue = make(chan *op, h.maxFiles)
 	go h.reap()

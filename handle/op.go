@@ -122,7 +122,7 @@ func (h *Handle) start(o *op) error {
 	}
 	o.lease = o.mem.lease()
 	// Submitting is part of the try, as an unaligned write opens its second descriptor there.
-	err := openFiles.open(h.maxFiles, func() (err error) {
+	err := openFiles.open(h.maxFiles, h.log, func() (err error) {
 		if o.file, err = h.open(o); err != nil {
 			return err
 		}

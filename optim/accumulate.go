@@ -42,7 +42,7 @@ func (o *Optimizer) accumulate(ctx context.Context, args *arguments) error {
 		// The budget must do for the step too, or the sums could not be used.
 		least, groups[i].Update = max(least, o.leastBudget(j.param, true)), []string{j.gradSum.Name}
 	}
-	pool, err := o.newPool(least, args.staged)
+	pool, err := o.newPool(ctx, least, args.staged)
 	if err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func (o *Optimizer) convert(ctx context.Context, conversions []conversion) error
 			temporaries = append(temporaries, info)
 		}
 	}
-	pool, err := o.newPool(least, false)
+	pool, err := o.newPool(ctx, least, false)
 	if err != nil {
 		return err
 	}

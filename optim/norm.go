@@ -105,7 +105,8 @@ func squareAll(ctx context.Context, pool *pool, jobs []*job) error {
 					if piece++; piece != mine {
 						continue
 					}
-					if err := cmp.Or(ctx.Err(), w.square(j, int64(from), to-from, nil)); err != nil {
+					square := func() error { return w.square(j, int64(from), to-from, nil) }
+					if err := cmp.Or(ctx.Err(), w.run(square)); err != nil {
 						return err
 					}
 					mine = next.Add(1)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/device"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 	"github.com/nvmeaio/nvmeaio/pinmem"
 	"github.com/nvmeaio/nvmeaio/swap"
 )
@@ -30,12 +31,25 @@ type worker struct {
 	// The caller's memory is visited in pieces of pieceLen, a multiple of segmentLen.
 	pieceLen                int
 	gradStaging, outStaging []byte
-	copying                 time.Duration // to and from devices
+
+	// Only if operands are staged: the time that it has worked, and has spent of that on copies with devices.
+	busy, copying time.Duration
+	ctx           context.Context // of the call, for the execution trace
+}
+
+// run does some of the worker's work.
+func (w *worker) run(work func() error) error {
+	if len(w.gradStaging) == 0 {
+		return work()
+	}
+	began := timing.Now()
+	defer func() { w.busy += timing.Now() - began }()
+	return work()
 }
 
 // copyOn makes a copy to or from a device, and counts its time.
 func (w *worker) copyOn(m device.Memory, move func(device.Memory, []byte, int64) error, p []byte, off int64) (err error) {
-	measure(context.Background(), "nvmeaio.deviceCopy", &w.copying, func() { err = move(m, p, off) })
+	measure(w.ctx, "nvmeaio.deviceCopy", &w.copying, func() { err = move(m, p, off) })
 	return err
 }
 
@@ -53,7 +67,7 @@ type pool struct {
 }
 
 // newPool leaves at least sweepBytes of the budget to sweeps. The pool must be closed.
-func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) {
+func (o *Optimizer) newPool(ctx context.Context, sweepBytes int64, staged bool) (_ *pool, err error) {
 	const segmentStaging = segmentLen * stagingPerElement
 	least := sweepBytes
 	if staged {
@@ -84,7 +98,7 @@ func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) 
 		strips := make([]float32, 4*stripLen)
 		strip := func(i int) []float32 { return strips[i*stripLen : (i+1)*stripLen] }
 		w := &worker{
-			weights: strip(0), grad: strip(1), moments: moments{strip(2), strip(3)},
+			ctx: ctx, weights: strip(0), grad: strip(1), moments: moments{strip(2), strip(3)},
 			pieceLen: pieceLen, gradStaging: staging[2*i*share:][:share], outStaging: staging[(2*i+1)*share:][:share],
 		}
 		p.workers = append(p.workers, w)
@@ -95,16 +109,19 @@ func (o *Optimizer) newPool(sweepBytes int64, staged bool) (_ *pool, err error) 
 
 // close frees the pool's memory, and adds up where its time went.
 func (p *pool) close() {
-	var copies time.Duration
+	var busy, copying time.Duration
 	for _, w := range p.workers {
-		copies += w.copying / time.Duration(len(p.workers))
+		busy, copying = busy+w.busy, copying+w.copying
 	}
+	// The caller has waited this long for the workers. It is divided as they have spent their time.
+	working := p.swept.Function + p.computed
+	copies := time.Duration(float64(working) * float64(copying) / float64(max(busy, 1)))
 	p.spent.ReadWait += p.swept.ReadWait
 	p.spent.WriteWait += p.swept.WriteWait
 	p.spent.BudgetWait += p.swept.BudgetWait
 	p.spent.Checksums += p.swept.Checksums
 	p.spent.DeviceCopies += copies
-	p.spent.Arithmetic += max(p.swept.Function+p.computed-copies, 0)
+	p.spent.Arithmetic += working - copies
 	if p.staging != nil {
 		_ = p.staging.Free() // every copy has returned
 	}
@@ -139,6 +156,6 @@ func (p *pool) sweepWhen(ctx context.Context, store *swap.Store, groups []swap.G
 		}
 		w := <-p.idle
 		defer func() { p.idle <- w }()
-		return visit(w, t)
+		return w.run(func() error { return visit(w, t) })
 	})
 }

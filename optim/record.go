@@ -120,7 +120,7 @@ func (o *Optimizer) recordIsCurrent(ctx context.Context) bool {
 
 // read copies a tensor to dst. Get would pin memory outside the budget.
 func (o *Optimizer) read(ctx context.Context, info swap.Info, dst []byte) error {
-	pool, err := o.newPool(chunkSize, false)
+	pool, err := o.newPool(ctx, chunkSize, false)
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ type Stats struct {
 
 // Times splits the time of an Optimizer's calls of Step and Accumulate. It is a copy.
 //
-// Each of n workers counts 1/n of its time, so the parts add up to the time of the calls.
+// The parts add up to the time of the calls, however many workers there are.
 type Times struct {
 	// These are as in swap.Times.
 	ReadWait, WriteWait, BudgetWait, Checksums time.Duration
@@ -24,7 +24,7 @@ type Times struct {
 	Arithmetic   time.Duration // the norm, the update and the conversions
 	DeviceCopies time.Duration // of gradients and new weights
 	SumOverRanks time.Duration // in Config.SumOverRanks, which waits for the slowest rank
-	Other        time.Duration // bookkeeping, growing the files, and waiting for a processor
+	Other        time.Duration // bookkeeping, growing the files and pinning memory
 }
 
 // Total returns the sum of the parts.

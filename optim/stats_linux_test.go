@@ -2,6 +2,7 @@ package optim_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -52,17 +53,23 @@ func TestTimesSplitTheCalls(t *testing.T) {
 	}
 }
 
-// Without a hook the norm is computed inside the sweep, which also counts it.
-func TestNormInsideTheSweepCountsOnce(t *testing.T) {
-	m := newModel(t, info("w", swap.F32, 1000))
-	o, grads := m.optimizer(optim.Config{Workers: 1}), m.tensors(1, "")
-	grads[0].Data, grads[0].Device = nil, &testenv.Device{Data: grads[0].Data, Before: func([]byte, int64) error {
-		time.Sleep(100 * time.Millisecond)
-		return nil
-	}}
-	began := time.Now()
-	m.step(o, grads, nil)
-	if took, got := time.Since(began), o.Times(); got.Total() > took || got.DeviceCopies < 200*time.Millisecond {
-		t.Errorf("%+v in %v", got, took)
+// Without a hook the norm is computed inside the sweep, while the other workers wait for it.
+func TestSlowCopyIsNeitherArithmeticNorCountedTwice(t *testing.T) {
+	var params []swap.Info
+	for i := range 8 {
+		params = append(params, info(fmt.Sprint(i), swap.F32, 10))
+	}
+	for _, workers := range []int{1, 8, 64} {
+		m := newModel(t, params...)
+		o, grads := m.optimizer(optim.Config{Workers: workers}), m.tensors(1, "")
+		grads[0].Data, grads[0].Device = nil, &testenv.Device{Data: grads[0].Data, Before: func([]byte, int64) error {
+			time.Sleep(200 * time.Millisecond)
+			return nil
+		}}
+		began := time.Now()
+		m.step(o, grads, nil)
+		if took, got := time.Since(began), o.Times(); got.Total() > took || got.DeviceCopies < got.Arithmetic || got.DeviceCopies < 100*time.Millisecond {
+			t.Errorf("%d workers: %+v in %v", workers, got, took)
+		}
 	}
 }

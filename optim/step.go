@@ -78,7 +78,7 @@ func (o *Optimizer) takeStep(ctx context.Context, args *arguments) (_ Result, er
 		least = max(least, o.leastBudget(j.param, j.hasSum))
 	}
 	s := &step{Optimizer: o, jobs: args.jobs}
-	if s.pool, err = o.newPool(least, args.staged); err != nil {
+	if s.pool, err = o.newPool(ctx, least, args.staged); err != nil {
 		return Result{}, err
 	}
 	defer s.pool.close()

@@ -45,8 +45,8 @@ type Options struct {
 	// ErrMissingMember. Check names them, and the others can be exported.
 	AllowMissing bool
 
-	// Logger, if set, gets a warning for each fallback, retry and repair, up to 10
-	// of a kind in a minute. The store's own engines use it too. Its handler must
+	// Logger, if set, gets warnings of fallbacks, retries and damaged copies, up to
+	// 10 of a kind in a minute. The store's own engines use it too. Its handler must
 	// not use the store.
 	Logger *slog.Logger `json:"-"`
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/nvmeaio/nvmeaio/internal/tensor"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 	"github.com/nvmeaio/nvmeaio/swap/internal/catalog"
 	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
@@ -97,6 +98,7 @@ func (w *sweep) fail(err error) {
 }
 
 func (w *sweep) run() error {
+	began := timing.Now()
 	w.background.Go(w.feed)
 	for range w.plan.opts.Workers - 1 {
 		w.workers.Go(func() {
@@ -114,6 +116,7 @@ func (w *sweep) run() error {
 		defer func() { // also under a panic, nothing may outlive the sweep
 			w.work()
 			w.workers.Wait()
+			w.spent = w.plan.store.times.TopUp(w.spent, timing.Now()-began)
 			w.awaitWrites()
 			w.cancel(nil)
 		}()

@@ -9,8 +9,9 @@ import (
 // Times says what has held up the callers of a store. It is a copy.
 //
 // No moment of a call is counted twice, and work in the background counts only
-// while a caller waits for it. Each of a sweep's n workers counts 1/n of its time.
-// So for one caller the sum is the time of its calls, less their bookkeeping.
+// while a caller waits for it. A sweep's time is divided as its workers have spent
+// theirs. So for one caller the sum is the time of its calls, less their bookkeeping,
+// the growing of files and the pinning of memory.
 type Times struct {
 	// ReadWait and WriteWait were spent waiting for the drives.
 	ReadWait, WriteWait time.Duration

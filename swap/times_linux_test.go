@@ -161,6 +161,15 @@ func TestPipelinesNameTheirBottleneck(t *testing.T) {
 			noError(d.tb, w.Close())
 		}
 	}
+	burstAfterPause := func(d *timedDrives) {
+		w := d.store.WriteBehind(d.tb.Context(), 1<<20)
+		for i, tensor := range d.tensors {
+			if noError(d.tb, w.Put(tensor)); i == 0 {
+				time.Sleep(passTime)
+			}
+		}
+		noError(d.tb, w.Close())
+	}
 	// The shares are of the elapsed time. The rest is spent outside the store.
 	for name, c := range map[string]struct {
 		speed                  float64
@@ -177,6 +186,7 @@ func TestPipelinesNameTheirBottleneck(t *testing.T) {
 		"prefetch with no overlap":            {1, prefetch(1<<20, tensorTime), 0, 0.5, 0},
 		"prefetch with a slow loop":           {1, prefetch(8<<20, 4*tensorTime), 0, 0, 0},
 		"write-behind on a slow disk":         {1, writeBehind(8<<20, tensorTime/2), 0.5, 0, 0},
+		"write-behind after a pause":          {1, burstAfterPause, 0.5, 0, 0},
 		"write-behind with no overlap":        {1, writeBehind(1<<20, tensorTime), 0, 0.5, 0},
 	} {
 		got, took := timesOf(t, c.speed, c.work)
@@ -184,9 +194,21 @@ func TestPipelinesNameTheirBottleneck(t *testing.T) {
 		if off(got.ReadWait+got.WriteWait, c.disk) || off(got.BudgetWait, c.budget) || off(got.Function, c.function) {
 			t.Errorf("%s: %+v in %v", name, got, took)
 		}
-		if strings.HasPrefix(name, "sweep") && got.total() != took {
+		if strings.HasPrefix(name, "sweep") && !near(got.total(), took) {
 			t.Errorf("%s: the parts add up to %v of %v", name, got.total(), took)
 		}
+	}
+}
+
+func TestIdleWorkersLoseNoTime(t *testing.T) {
+	got, took := timesOf(t, 1e6, func(d *timedDrives) {
+		noError(d.tb, d.store.Sweep(d.tb.Context(), []Group{{Read: []string{"0"}}}, SweepOptions{Workers: 64}, func(Tile) error {
+			time.Sleep(time.Second)
+			return nil
+		}))
+	})
+	if !near(got.Function, took) {
+		t.Errorf("%+v in %v", got, took)
 	}
 }
 
@@ -282,8 +304,9 @@ func TestRepairsAreLogged(t *testing.T) {
 	file[bytes.Index(file, []byte("a key to look for"))] ^= 1
 	file[format.SuperblockSpacing+100] ^= 1
 	noError(t, os.WriteFile(path, file, 0o600))
+	opts.ReadOnly = true
 	s = openReal(t, path, opts)
-	log.Want(t, "repairing a superblock", path, "checksum")
+	log.Want(t, "other copy of a superblock", path, "checksum")
 	log.Want(t, "other copy of a catalog page", "checksum")
 	if s.Members()[0].Engine.Config().Logger != opts.Logger {
 		t.Error("the store's engine lacks the logger")

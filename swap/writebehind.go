@@ -229,7 +229,6 @@ func (w *WriteBehind) Flush() error {
 			w.mu.Unlock()
 		}
 	}
-	w.overlap.DropIdle()
 	if failed > maxNamed {
 		errs = append(errs, fmt.Errorf("and %d more puts failed", failed-maxNamed))
 	}

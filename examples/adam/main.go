@@ -33,6 +33,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"os"
 	"strconv"
@@ -59,6 +60,7 @@ type options struct {
 	metrics            string // the address to serve them on, or ""
 	moments            optim.Precision
 	inMemory, noMaster bool
+	logger             *slog.Logger // nil without --verbose
 }
 
 var momentTypes = []swap.DType{optim.F32: swap.F32, optim.BF16: swap.BF16, optim.Bits8: swap.U8}
@@ -114,7 +116,11 @@ func main() {
 		return err
 	})
 	flag.BoolVar(&o.inMemory, "in-memory", false, "keep the state in memory, for comparison")
+	verbose := flag.Bool("verbose", false, "log fallbacks and retries, such as buffered I/O")
 	flag.Parse()
+	if *verbose {
+		o.logger = slog.Default()
+	}
 
 	if err := run(context.Background(), o); err != nil {
 		note("%v", err)

@@ -28,7 +28,7 @@ func (t *offloaded) open() (err error) {
 		return fmt.Errorf("%s: %w; raise buffer_count, sub_group_size or buffer_size, or give --budget", t.config, err)
 	}
 	if t.store == nil {
-		paths, opts := t.stores, swap.Options{Engine: t.engine, FindMembers: true}
+		paths, opts := t.stores, swap.Options{Engine: t.engine, Logger: t.logger, FindMembers: true}
 		if paths == nil {
 			paths, opts.Temporary = []string{os.TempDir()}, true
 		}
@@ -51,6 +51,7 @@ func (t *offloaded) openConfig() (budget int64, _ error) {
 	for _, warning := range config.Warnings {
 		note("warning: %s", warning)
 	}
+	config.AIO.Logger = t.logger
 	if t.engine, err = aio.New(config.AIO.EngineConfig()); err != nil {
 		return 0, err
 	}
@@ -60,7 +61,7 @@ func (t *offloaded) openConfig() (budget int64, _ error) {
 	}
 
 	const rank = 0
-	t.store, budget, err = swap.OpenOptimizerStore(config, rank, swap.Options{Engine: t.engine})
+	t.store, budget, err = swap.OpenOptimizerStore(config, rank, swap.Options{Engine: t.engine, Logger: t.logger})
 	if errors.Is(err, swap.ErrNotOffloaded) {
 		note("warning: %s has no offload_optimizer on nvme, so the state goes to a temporary store", t.config)
 	} else if err != nil {
@@ -68,7 +69,7 @@ func (t *offloaded) openConfig() (budget int64, _ error) {
 	}
 
 	// Two stores cannot commit as one, so this one holds nothing that must last.
-	passes, more, err := swap.OpenParamStore(config, rank, t.weightType(), swap.Options{Engine: t.engine, Temporary: true})
+	passes, more, err := swap.OpenParamStore(config, rank, t.weightType(), swap.Options{Engine: t.engine, Logger: t.logger, Temporary: true})
 	if errors.Is(err, swap.ErrNotOffloaded) {
 		return budget, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/nvmeaio/nvmeaio/internal/devcopy"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 )
 
 // A flow stands still during each copy to or from a device, so a few take
@@ -21,24 +22,26 @@ func (s *Scheduler) runOnDevices(ctx context.Context, write bool, jobs []Job) er
 	if len(jobs) == 0 {
 		return nil
 	}
-	var size int64
-	for _, j := range jobs {
-		size += j.End - j.Start
-	}
-	waves := (size-1)/WaveSize + 1 // with fewer waves than flows, some flows get nothing
+	began := timing.Now()
 	flows, ctx := errgroup.WithContext(ctx)
 	var returned [deviceFlows]bool
+	var spent [deviceFlows]Split
 	for turn := range int64(deviceFlows) {
 		flows.Go(func() error {
 			f := s.newFlow(ctx, write, deviceFlowScratch)
-			*f.watch = s.times.Stopwatch(ctx, int(min(waves, deviceFlows)))
+			*f.watch = s.times.Stopwatch(ctx, deviceFlows)
 			f.cores = 1 // the flows already share the checksums, and each further hand-over leaves the link idle
 			err := f.run(func() { f.addDevices(jobs, turn) })
-			returned[turn] = true
+			returned[turn], spent[turn] = true, f.watch.Spent
 			return err
 		})
 	}
 	err := flows.Wait()
+	var counted Split
+	for _, part := range spent {
+		counted.Add(part)
+	}
+	s.times.TopUp(counted, timing.Now()-began)
 	for _, ok := range returned {
 		if !ok && err == nil {
 			return errAbandoned // the copy hook ended the goroutine

@@ -62,17 +62,12 @@ func (o *Overlap) avoidable(wait time.Duration) time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	_, idle := o.disk.Totals()
+	// However long the disk was idle, three times the budget would have let it get only two transfers ahead.
+	o.usedIdle = max(o.usedIdle, idle-2*o.latency)
 	hidden := min(wait, idle-o.usedIdle)
 	o.usedIdle += hidden
 	if o.latency == 0 || o.latency >= fullQueue {
 		return hidden
 	}
 	return wait - time.Duration(float64(wait-hidden)*float64(o.latency)/float64(fullQueue))
-}
-
-// DropIdle forgets the idle time so far, for a pipeline that starts on new work.
-func (o *Overlap) DropIdle() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	_, o.usedIdle = o.disk.Totals()
 }

@@ -77,8 +77,20 @@ func (t *Times) Measure(ctx context.Context, a Activity, do func()) {
 	do()
 }
 
+// TopUp completes the count of goroutines that have worked for one caller, who has
+// waited for elapsed. Some of them had nothing to do at times, and that time is divided
+// like the time that they have counted. It returns the sum of both.
+func (t *Times) TopUp(counted Split, elapsed time.Duration) Split {
+	w := t.Stopwatch(context.Background(), 1)
+	for a, d := range counted.ScaledTo(max(elapsed-counted.Total(), 0)) {
+		w.Count(Activity(a), d)
+	}
+	counted.Add(w.Spent)
+	return counted
+}
+
 // Stopwatch returns a stopped Stopwatch for one of so many goroutines that work
-// for one caller. Each counts only its share, so that the sum is the caller's time.
+// for one caller. Each counts only its share, and TopUp must follow if there are several.
 func (t *Times) Stopwatch(ctx context.Context, goroutines int) Stopwatch {
 	return Stopwatch{ctx: ctx, times: t, goroutines: time.Duration(goroutines)}
 }

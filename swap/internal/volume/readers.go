@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/nvmeaio/nvmeaio/internal/logs"
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
 )
 
@@ -86,6 +87,7 @@ func (v *Volume) AddReader(generation uint64, version int) (bool, error) {
 		case err != nil && v.options.BesideWriter:
 			return false, fmt.Errorf("a reader beside a writer needs byte-range locks: %w", err)
 		case err != nil:
+			v.Log().Warn("swap: protecting a view with the lock on the whole file", logs.Reason(err))
 			r.needFileLock[generation] = true
 		case !ok:
 			return false, nil

@@ -65,6 +65,10 @@ func (v *Volume) ReadRoot() (root format.Superblock, _ error) {
 		if err := m.checkCurrent(labels[m.Number], root, v.options.BesideWriter); err != nil {
 			return root, err
 		}
+		// A new store gets its second superblock only from its first repair.
+		if err := cmp.Or(labels[m.Number].errs[:]...); err != nil && root.Generation > 0 {
+			v.Log().Warn("swap: using the other copy of a superblock", slog.String("file", m.name), logs.Reason(err))
+		}
 	}
 	return root, nil
 }
@@ -88,9 +92,6 @@ func (v *Volume) RepairRoot(root format.Superblock) error {
 		err := v.each(active, func(m *member) error {
 			if labels[m.Number].holds(i, root) {
 				return nil
-			}
-			if err := labels[m.Number].errs[i]; err != nil && root.Generation > 0 { // one that is only behind is no damage
-				v.Log().Warn("swap: repairing a superblock from the other copy", slog.String("file", m.name), logs.Reason(err))
 			}
 			return v.writeSuperblock(m, i, root)
 		})
