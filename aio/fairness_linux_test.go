@@ -383,16 +383,16 @@ func TestStalledPreallocationHoldsUpOnlyItsWrites(t *testing.T) {
 					others.Add(1)
 				}
 			}})
-			old := testenv.Random(1, 8192)
+			old := testenv.Random(1, 2*page)
 			f, data := t.file(e, old), t.pinnedRandom(2, size+1)[shift:][:size]
 			t.needDirect(f)
 			stalled.Store(f)
 			ctx, cancel := context.WithCancel(t.Context())
-			write := NewWrite(f, data, 8192)
+			write := NewWrite(f, data, int64(2*page))
 			t.check(e.Submit(ctx, write))
 			<-g.reached
 
-			other, got := t.file(e, nil), make([]byte, 8192+1)[shift:][:8192]
+			other, got := t.file(e, nil), make([]byte, 2*page+1)[shift:][:2*page]
 			t.check(e.Do(t.Context(), NewWrite(other, data, 0), NewRead(f, got, 0)))
 			t.wantFile(other, data)
 			t.wantBytes("read", got, old)
@@ -400,7 +400,7 @@ func TestStalledPreallocationHoldsUpOnlyItsWrites(t *testing.T) {
 				t.Errorf("the other file was preallocated %d times", others.Load())
 			}
 			cancel()
-			t.wantFailure(write, 0, 8192, context.Canceled)
+			t.wantFailure(write, 0, int64(2*page), context.Canceled)
 
 			// The file must not grow once Truncate has returned.
 			truncated := make(chan error)

@@ -80,19 +80,19 @@ func TestFaultInAMergedRequestHitsOneOp(t *testing.T) {
 func TestShortAndInterruptedTransfersResume(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		var calls atomic.Int64
-		e := t.engine(Config{BlockSize: 64 << 10}, hooks{
+		e := t.engine(Config{BlockSize: 16 * page}, hooks{
 			before: func(r *request) {
 				if n := calls.Add(1); n%3 == 0 {
 					r.fd = -1
 				} else {
-					r.shorten(int(n%4+1) * 4096)
+					r.shorten(int(n%4+1) * page)
 				}
 			},
 			after: func(r *request) {
 				switch {
 				case r.fd == -1:
-					r.err = []error{syscall.EAGAIN, syscall.EINTR}[r.pos/4096%2]
-				case r.n > 8192: // stop inside a page
+					r.err = []error{syscall.EAGAIN, syscall.EINTR}[r.pos/int64(page)%2]
+				case r.n > 2*page: // stop inside a page
 					r.n -= 512
 				}
 			},
@@ -101,8 +101,8 @@ func TestShortAndInterruptedTransfersResume(t *testing.T) {
 			f := t.file(e, nil)
 			src, dst := t.pinnedRandom(3, 1<<20)[shift:], testenv.Pinned(t, 1<<20)[shift:]
 			var ops []*Op
-			for off := 0; off < len(src); off += 20 << 10 {
-				end := min(off+20<<10, len(src))
+			for off := 0; off < len(src); off += 5 * page {
+				end := min(off+5*page, len(src))
 				ops = append(ops, NewWrite(f, src[off:end:end], int64(off)))
 			}
 			t.check(e.Do(t.Context(), append(ops, NewRead(f, dst, 0))...))

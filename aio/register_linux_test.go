@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,20 @@ type slowToClear struct {
 func (r *slowToClear) UpdateBuffer(_ int, mem []byte) error {
 	r.used++
 	return r.Ring.UpdateBuffer(r.used, mem)
+}
+
+// awaitMemlock waits until n bytes could be registered. The limit counts for all of a
+// user's processes, and the kernel frees the rings of earlier tests in the background.
+func (t rig) awaitMemlock(n int) {
+	gauge, err := uring.NewGauge()
+	t.check(err)
+	defer gauge.Close()
+	mem := testenv.Pinned(t, n)
+	for start := time.Now(); gauge.Fits(mem) != nil; time.Sleep(50 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			testenv.Skip(t, "the user's other processes keep its locked memory: %v", gauge.Fits(mem))
+		}
+	}
 }
 
 func TestRegisteredBuffersLeaveHeadroom(tt *testing.T) {
@@ -44,6 +59,7 @@ func TestRegisteredBuffersLeaveHeadroom(tt *testing.T) {
 		testenv.Skip(t, "buffers cannot be registered: %s", e.Status().UnregisteredReason)
 	}
 	defer table.close()
+	t.awaitMemlock(limit - headroomSize)
 
 	registered := 0
 	for range limit / size {

@@ -77,7 +77,7 @@ func TestRandomOpsMatchAModel(t *testing.T) {
 			model := testenv.Random(9, size)
 			files := []*File{t.file(e, model), nil}
 			files[1] = t.open(e, files[0].Name())
-			for round := range 8 {
+			for round := range testenv.Rounds(8) {
 				var ops []*Op
 				var got, want [][]byte
 				end := 0

@@ -72,6 +72,7 @@ func TestAllocOddSizes(t *testing.T) {
 }
 
 func TestMappingFlags(t *testing.T) {
+	testenv.SkipIfEmulated(t, "ignores madvise")
 	b, err := pinmem.Alloc(2 << 20)
 	if err != nil {
 		t.Fatal(err)

@@ -38,6 +38,7 @@ func (t modelRig) windowModel() (path string, tensors []swap.Tensor) {
 // evict drops the file from the page cache, from off on. It skips where that cannot be done.
 func (t modelRig) evict(path string, off int64) {
 	t.Helper()
+	testenv.SkipIfEmulated(t, "has no direct I/O, so every load fills the cache")
 	f, err := os.Open(path)
 	t.check(err)
 	defer f.Close()
@@ -56,13 +57,23 @@ func (t modelRig) warm(path string, off, n int64) {
 	t.check(err)
 }
 
+// completeLastPage maps a file's last byte. Where a page has several blocks, the
+// kernel does not call the last page cached until it has filled the unwritten ones.
+func (t modelRig) completeLastPage(path string) {
+	f, err := os.Open(path)
+	t.check(err)
+	defer f.Close()
+	size, err := f.Seek(0, io.SeekEnd)
+	t.check(err)
+	page, err := unix.Mmap(int(f.Fd()), (size-1)&^int64(os.Getpagesize()-1), 1, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
+	t.check(err)
+	t.check(unix.Munmap(page))
+}
+
 func TestLoadCopiesAFreshDownload(tt *testing.T) {
 	t := modelRig{tt}
 	path, tensors := t.windowModel() // its pages are still dirty
-	// Where a page has several blocks, the last page is complete only after a read.
-	info, err := os.Stat(path)
-	t.check(err)
-	t.warm(path, info.Size()-1, 1)
+	t.completeLastPage(path)
 	engine := t.engine("")
 	m := t.open(path, engine)
 	t.same(t.loadAll(m), tensors)
@@ -144,6 +155,7 @@ func TestLoadUpToTheEndOfTheCacheDoesNotFillIt(tt *testing.T) {
 }
 
 func TestLoadOfALargeTruncatedCachedFile(tt *testing.T) {
+	testenv.SkipIfEmulated(tt, "does not tell the address of a fault")
 	t := modelRig{tt}
 	path := t.write(t.path("m"), []swap.Tensor{t.tensor("a", swap.U8, 9<<20), t.tensor("b", swap.U8, 1001)}, nil)
 	m := t.open(path, nil)
@@ -262,6 +274,7 @@ func TestRequireDirectLoadsFromTheDisk(tt *testing.T) {
 }
 
 func TestLoadOfATruncatedCachedFile(tt *testing.T) {
+	testenv.SkipIfEmulated(tt, "does not tell the address of a fault")
 	t := modelRig{tt}
 	tensors := []swap.Tensor{t.tensor("a", swap.U8, 10000), t.tensor("b", swap.U8, 10001)}
 	for cut, name := range map[int64]string{1: "b", 10001: "b", 10002: "a"} { // the first leaves all pages in place

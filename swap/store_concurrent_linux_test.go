@@ -97,10 +97,6 @@ func pipelineCalls(ctx context.Context, s *Store) []func() error {
 }
 
 func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
-	rounds := 40
-	if testing.Short() {
-		rounds = 4
-	}
 	testenv.Backends(t, func(t *testing.T, backend string) {
 		engine, err := aio.New(aio.Config{Backend: aio.Backend(backend)})
 		noError(t, err)
@@ -151,7 +147,7 @@ func TestStoreUnderConcurrentUseAndClose(t *testing.T) {
 						}
 						return
 					}
-					if s.Stats(); i == rounds {
+					if s.Stats(); i == testenv.Rounds(40) {
 						ready()
 					}
 					time.Sleep(100 * time.Microsecond) // or the quick calls starve the others
@@ -357,7 +353,8 @@ func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 		}
 	}
 	wantState(t, s, stateWith(big))
-	wantPinnedBack(t, before)
+	// The engine keeps its staging memory, which it needs where pages are larger than 4 KiB.
+	wantPinnedBack(t, before+s.file.engines.first.Stats().StagingAllocated)
 	wantError(t, s.Close(), ErrUncommitted)
 }
 

@@ -296,7 +296,7 @@ func TestRepairsAreLogged(t *testing.T) {
 	s := openReal(t, path, opts)
 	noError(t, errors.Join(s.SetMetadata("a key to look for", ""), s.Commit(t.Context()), s.Close()))
 	noError(t, openReal(t, path, opts).Close())
-	if n := log.Count("swap:"); n != 0 {
+	if n := log.Count(`msg="swap:`); n != 0 {
 		t.Errorf("%d records for a sound store", n)
 	}
 	file, err := os.ReadFile(path)

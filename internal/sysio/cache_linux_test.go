@@ -1,13 +1,17 @@
-package sysio
+package sysio_test
 
 import (
 	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
 
 func TestViewSurvivesATruncation(t *testing.T) {
+	testenv.SkipIfEmulated(t, "does not tell the address of a fault")
 	path, data := filepath.Join(t.TempDir(), "f"), bytes.Repeat([]byte{7}, 1<<20)
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		t.Fatal(err)
@@ -17,7 +21,7 @@ func TestViewSurvivesATruncation(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer f.Close()
-	c := OpenCache(int(f.Fd()), 1<<20)
+	c := sysio.OpenCache(int(f.Fd()), 1<<20)
 	defer c.Close()
 	if !c.Has(0, 1<<20) {
 		t.Skip("this filesystem does not show its cache")

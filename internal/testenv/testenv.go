@@ -42,6 +42,14 @@ func Backends(t *testing.T, test func(t *testing.T, backend string)) {
 	t.Run("pool", func(t *testing.T) { test(t, "pool") })
 }
 
+// Rounds returns n, or a quarter of it under -short.
+func Rounds(n int) int {
+	if testing.Short() {
+		return max(n/4, 1)
+	}
+	return n
+}
+
 // Random returns n incompressible bytes that depend only on seed.
 func Random(seed uint64, n int) []byte {
 	var key [32]byte
@@ -89,6 +97,14 @@ func countEntries(tb testing.TB, dir string) int {
 
 // emulator is the command that go test's -exec was given, if any.
 var emulator = strings.Fields(os.Getenv("NVMEAIO_TEST_EMULATOR"))
+
+// SkipIfEmulated skips a test of something that qemu-user does not pass on to the kernel.
+func SkipIfEmulated(tb testing.TB, lack string) {
+	tb.Helper()
+	if len(emulator) > 0 {
+		tb.Skipf("%s %s", emulator[0], lack)
+	}
+}
 
 // Self returns a command that runs this test program again, until the test ends.
 func Self(tb testing.TB, args ...string) *exec.Cmd {
