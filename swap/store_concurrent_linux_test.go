@@ -316,10 +316,13 @@ func (f *faultyStream) Write(p []byte) (int, error) {
 // The tensor is larger than a flow's memory, and the fault comes with transfers in flight.
 func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 	before := pinmem.ReadStats().Bytes
-	s, big := openReal(t, newStorePath(t), Options{}), randomTensor("big", 1, transfer.FlowScratch+3*transfer.WaveSize+77)
+	engine, err := aio.New(aio.Config{StagingSize: 64 << 10})
+	noError(t, err)
+	defer engine.Close()
+	s, big := openReal(t, newStorePath(t), Options{Engine: engine}), randomTensor("big", 1, transfer.FlowScratch+3*transfer.WaveSize+77)
 	noError(t, s.PutFrom(t.Context(), big.Info, bytes.NewReader(big.Data)))
 	var streamed bytes.Buffer
-	_, err := s.GetTo(t.Context(), "big", &streamed)
+	_, err = s.GetTo(t.Context(), "big", &streamed)
 	if noError(t, err); !bytes.Equal(streamed.Bytes(), big.Data) {
 		t.Fatal("streamed other bytes")
 	}
@@ -354,7 +357,7 @@ func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 	}
 	wantState(t, s, stateWith(big))
 	// The engine keeps its staging memory, which it needs where pages are larger than 4 KiB.
-	wantPinnedBack(t, before+s.file.engines.first.Stats().StagingAllocated)
+	wantPinnedBack(t, before+engine.Stats().StagingAllocated)
 	wantError(t, s.Close(), ErrUncommitted)
 }
 

@@ -122,10 +122,12 @@ func (m *machine) boot(ctx context.Context, steps []job.Step, onLine func(string
 		line := lines.Text()
 		fmt.Fprintln(m.console, strings.ReplaceAll(line, framing, ""))
 		last = append(last[max(len(last)-40, 0):], line)
+		if exits < len(steps) { // only the kernel prints after the last step
+			onLine(line)
+		}
 		if event, _ := job.Parse(line); event.Exit != nil {
 			exits++
 		}
-		onLine(line)
 	}
 	if err := lines.Err(); err != nil {
 		cancel(err)
