@@ -23,8 +23,9 @@ type arch struct {
 }
 
 var (
-	// QEMU emulates a processor without AVX about twice as fast.
-	amd64 = arch{"amd64", "x86_64", "ttyS0", []string{"-machine", "q35", "-cpu", "Westmere,+rdrand"}}
+	// QEMU emulates a processor without AVX about twice as fast. Version 7.2 can
+	// garble the flags in cmpxchg16b, and so crash the kernel, which does not need cx16.
+	amd64 = arch{"amd64", "x86_64", "ttyS0", []string{"-machine", "q35", "-cpu", "Westmere,+rdrand,-cx16"}}
 	arm64 = arch{"arm64", "aarch64", "ttyAMA0", []string{"-machine", "virt", "-cpu", "neoverse-n1"}}
 )
 

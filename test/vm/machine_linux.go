@@ -76,6 +76,7 @@ func (m *machine) qemuArgs(initramfs string) []string {
 		" loglevel=1" + // the kernel's messages would break into the guest's lines
 		" oops=panic panic=-1" + // a fault of the kernel ends the machine
 		" no_timer_check tsc=reliable" + // on a busy host, the kernel would distrust its clocks
+		" nokaslr" + // every boot starts alike
 		" mitigations=off init_on_alloc=0 cryptomgr.notests" // these only take time
 	args := append([]string{
 		"-accel", "tcg", "-smp", "2", "-m", "3G", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
