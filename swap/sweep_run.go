@@ -160,12 +160,6 @@ func (w *sweep) feed() {
 	}
 }
 
-// A worker is what one goroutine keeps from tile to tile.
-type worker struct {
-	lists [][]byte // for the Tile
-	watch transfer.Stopwatch
-}
-
 func (w *sweep) work() {
 	self := &worker{watch: w.plan.store.times.Stopwatch(w.ctx, w.plan.opts.Workers)}
 	defer w.stop(&self.watch)
@@ -200,13 +194,15 @@ func (w *sweep) updateTile(t tile, self *worker) error {
 	if err := w.ctx.Err(); err != nil {
 		return err
 	}
+	self.beginTile(t)
 	opened, err := w.plan.openTile(t, self)
 	if err == nil {
 		self.watch.Switch(transfer.Function)
 		err = w.update(opened)
 	}
 	if err == nil {
-		w.plan.sumTile(t, &self.watch)
+		w.plan.sumTile(t, self)
+		self.endTile(w.plan.opts.Workers)
 	}
 	return err
 }

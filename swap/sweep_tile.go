@@ -25,6 +25,7 @@ type tileQueue struct {
 
 	overlap  transfer.Overlap
 	limited  bool         // by the budget
+	waiting  atomic.Bool  // for a load
 	allWaits atomic.Int64 // for loads, in nanoseconds
 
 	mu     sync.Mutex
@@ -36,13 +37,7 @@ type tileQueue struct {
 
 // next waits for a tile that has been read, and reports false after the last.
 func (q *tileQueue) next(watch *transfer.Stopwatch) (t tile, ok bool) {
-	if !q.mu.TryLock() {
-		// While the worker that holds the lock waits for a load, this one waits for the same reasons.
-		before := q.allWaits.Load()
-		waited := watch.Wait(transfer.ReadWait, q.mu.Lock)
-		waited = min(waited, time.Duration(q.allWaits.Load()-before))
-		q.overlap.Count(watch, q.waited.ScaledTo(waited), q.limited)
-	}
+	q.lock(watch)
 	defer q.mu.Unlock()
 	if len(q.parts) == 0 && !q.nextLoad(watch) {
 		return t, false
@@ -59,8 +54,27 @@ func (q *tileQueue) next(watch *transfer.Stopwatch) (t tile, ok bool) {
 	return t, true
 }
 
+// lock takes the queue's mutex. While the worker that holds it waits for a load, this
+// one waits for the same reasons. Otherwise it does not read the clock.
+func (q *tileQueue) lock(watch *transfer.Stopwatch) {
+	var waited time.Duration
+	if q.waiting.Load() {
+		waited = watch.Wait(transfer.ReadWait, q.mu.Lock)
+	} else {
+		before := q.allWaits.Load()
+		q.mu.Lock()
+		waited = time.Duration(q.allWaits.Load() - before)
+		watch.Exclude(waited)
+	}
+	if waited > 0 {
+		q.overlap.Count(watch, q.waited.ScaledTo(waited), q.limited)
+	}
+}
+
 // nextLoad waits until the next load has been read, and reports false after the last.
 func (q *tileQueue) nextLoad(watch *transfer.Stopwatch) (ok bool) {
+	q.waiting.Store(true)
+	defer q.waiting.Store(false)
 	forBuffer := watch.Wait(transfer.BudgetWait, func() { q.load, ok = <-q.loads })
 	if !ok {
 		return false
@@ -108,7 +122,7 @@ func (p *sweepPlan) openTile(t tile, w *worker) (Tile, error) {
 			continue
 		}
 		if p.workerSums(s.operand) {
-			w.watch.Switch(transfer.Checksums)
+			w.beginChecksums()
 			if err := p.store.transfers.Verify(p.old.Tensor(s.old), start, memory); err != nil {
 				return out, err
 			}
@@ -120,12 +134,12 @@ func (p *sweepPlan) openTile(t tile, w *worker) (Tile, error) {
 }
 
 // sumTile computes the checksums of t that are the worker's, after the function.
-func (p *sweepPlan) sumTile(t tile, watch *transfer.Stopwatch) {
+func (p *sweepPlan) sumTile(t tile, w *worker) {
 	segments := t.segments()
 	for i := range segments {
 		if s := &segments[i]; s.role != catalog.Read && p.workerSums(s.operand) {
 			start, memory := s.slice(t.begin, t.end)
-			watch.Switch(transfer.Checksums)
+			w.beginChecksums()
 			transfer.Sum(p.claim.New(s.next), start, memory)
 		}
 	}

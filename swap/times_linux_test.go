@@ -3,6 +3,7 @@ package swap
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"runtime/trace"
@@ -331,5 +332,28 @@ func TestStagesShowInATrace(t *testing.T) {
 		if !bytes.Contains(out.Bytes(), []byte("nvmeaio."+name)) {
 			t.Errorf("the trace lacks %s", name)
 		}
+	}
+}
+
+// Only a sample of their checksums is timed, which must not hide a slow function.
+func TestSlowFunctionOnTinyTiles(t *testing.T) {
+	const tiles, pause = 100, 50 * time.Millisecond
+	s := openReal(t, newStorePath(t), Options{})
+	var groups []Group
+	for i := range tiles {
+		tensor := randomTensor(fmt.Sprint(i), 1, 4096)
+		noError(t, s.Put(t.Context(), tensor))
+		groups = append(groups, Group{Update: []string{tensor.Name}})
+	}
+	var got Times
+	began := time.Now()
+	noError(t, s.Sweep(t.Context(), groups, SweepOptions{TileSize: chunkSize, Times: &got}, func(tile Tile) error {
+		if tile.Group%10 == 5 {
+			time.Sleep(pause)
+		}
+		return nil
+	}))
+	if took := time.Since(began); got.Function < tiles/10*pause/2 || got.Checksums <= 0 || got.total() > took {
+		t.Errorf("%+v in %v", got, took)
 	}
 }

@@ -108,15 +108,35 @@ type Stopwatch struct {
 	current Activity
 	since   time.Duration
 	region  *trace.Region
+
+	untimedChecksums time.Duration
 }
 
 // Switch ends the current activity and begins the next. If they are the same it
 // does not read the clock, so a loop over tiny tensors can call it for each.
 func (w *Stopwatch) Switch(next Activity) {
-	if ended := w.current; next != ended {
-		w.Count(ended, w.lap(next))
+	if next != w.current {
+		w.switchTo(next)
 	}
 }
+
+func (w *Stopwatch) switchTo(next Activity) {
+	ended := w.current
+	d := w.lap(next)
+	if ended == Function {
+		checksums := min(d, w.untimedChecksums)
+		w.Count(Checksums, checksums)
+		d, w.untimedChecksums = d-checksums, w.untimedChecksums-checksums
+	}
+	w.Count(ended, d)
+}
+
+// ExpectChecksums makes the next d of Function count as Checksums. It is for
+// checksums that are too short to be timed one by one.
+func (w *Stopwatch) ExpectChecksums(d time.Duration) { w.untimedChecksums = d }
+
+// Exclude takes d, which has passed, out of the current activity.
+func (w *Stopwatch) Exclude(d time.Duration) { w.since += d }
 
 // Stop ends the current activity, and brings the store's Times up to date.
 func (w *Stopwatch) Stop() {
@@ -168,5 +188,5 @@ func (w *Stopwatch) lap(next Activity) time.Duration {
 	}
 	began := w.since
 	w.current, w.since = next, timing.Now()
-	return w.since - began
+	return max(w.since-began, 0)
 }
