@@ -172,7 +172,7 @@ func TestCyclesLeakNothing(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		path, p := filepath.Join(t.TempDir(), "f"), make([]byte, 5000)
 		descriptors, threads, pinned := testenv.OpenDescriptors(t), testenv.Threads(t), pinmem.ReadStats().Bytes
-		for range 50 {
+		for range testenv.Rounds(50) {
 			e := t.engine(Config{Parallelism: 2}, hooks{})
 			for i := range 20 {
 				f := t.open(e, path)

@@ -38,7 +38,6 @@ func (t modelRig) windowModel() (path string, tensors []swap.Tensor) {
 // evict drops the file from the page cache, from off on. It skips where that cannot be done.
 func (t modelRig) evict(path string, off int64) {
 	t.Helper()
-	testenv.SkipIfEmulated(t, "has no direct I/O, so every load fills the cache")
 	f, err := os.Open(path)
 	t.check(err)
 	defer f.Close()

@@ -2,9 +2,14 @@ package swap
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
+
+	"github.com/nvmeaio/nvmeaio/internal/testenv"
 )
 
 // Blocks are larger than 4 KiB wherever pages are, as on many arm64 machines.
@@ -53,5 +58,50 @@ func TestSmallReadsCoverWholeLargeBlocks(t *testing.T) {
 		if n := partial.Load(); writtenWith == block && n > 0 {
 			t.Errorf("%d reads cover only a part of a block", n)
 		}
+	}
+}
+
+// A store can move to a machine with other pages, whose blocks its tensors are not padded to.
+func TestStoreMovesBetweenBlockSizes(t *testing.T) {
+	blocks := []int64{4 << 10, 16 << 10, 64 << 10}
+	for _, from := range blocks {
+		for _, to := range blocks {
+			t.Run(fmt.Sprint(from, " to ", to), func(t *testing.T) { moveBetweenBlockSizes(t, from, to) })
+		}
+	}
+}
+
+func moveBetweenBlockSizes(t *testing.T, from, to int64) {
+	ctx, random, d := t.Context(), rand.New(rand.NewPCG(uint64(from), uint64(to))), newSimDisk(from)
+	var want []Tensor
+	var groups []Group
+	for i := range 12 {
+		size := []int{1 + random.IntN(5000), 4096 * (1 + random.IntN(20)), 1 + random.IntN(100_000)}[i%3]
+		want, groups = append(want, randomTensor(fmt.Sprint(i), uint64(i), size)), append(groups, Group{Update: []string{fmt.Sprint(i)}})
+	}
+	s := openSim(t, d, Options{})
+	noError(t, errors.Join(s.Put(ctx, want...), s.Commit(ctx), s.Compact(ctx, nil), s.Close()))
+	d = d.killed()
+	d.align = to
+	s = openSim(t, d, Options{})
+
+	memory, guard := testenv.Pinned(t, 3*chunkSize), bytes.Repeat([]byte{0xAA}, chunkSize)
+	for range 2 {
+		for _, w := range want {
+			after := memory[len(w.Data):][:len(guard)]
+			copy(after, guard)
+			_, err := s.Get(ctx, w.Name, memory[:len(w.Data)])
+			if noError(t, err); !bytes.Equal(memory[:len(w.Data)], w.Data) || !bytes.Equal(after, guard) {
+				t.Fatalf("tensor %s differs, or Get wrote beyond it", w.Name)
+			}
+			slices.Reverse(w.Data[:min(len(w.Data), 100)])
+		}
+		noError(t, s.Sweep(ctx, groups, SweepOptions{}, func(tile Tile) error {
+			if tile.Offset == 0 {
+				slices.Reverse(tile.Update[0][:min(tile.Len, 100)])
+			}
+			return nil
+		}))
+		noError(t, errors.Join(s.Commit(ctx), s.Compact(ctx, nil), s.Check(ctx, nil)))
 	}
 }

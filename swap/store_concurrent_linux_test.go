@@ -356,8 +356,10 @@ func TestFaultyStreamsLeaveTheStoreWhole(t *testing.T) {
 		}
 	}
 	wantState(t, s, stateWith(big))
-	// The engine keeps its staging memory, which it needs where pages are larger than 4 KiB.
-	wantPinnedBack(t, before+engine.Stats().StagingAllocated)
+	if os.Getpagesize() > 4096 { // then the engine needs staging memory, which it keeps
+		before += engine.Stats().StagingAllocated
+	}
+	wantPinnedBack(t, before)
 	wantError(t, s.Close(), ErrUncommitted)
 }
 

@@ -91,7 +91,7 @@ func Close(fd int) error { return unix.Close(fd) }
 func Stat(fd int) (FileInfo, error) {
 	var x unix.Statx_t
 	err := uninterrupted(func() error {
-		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_SIZE|unix.STATX_DIOALIGN, &x)
+		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_SIZE|statxDirect, &x)
 	})
 	if err != nil { // old kernels and seccomp filters lack statx
 		var st unix.Stat_t

@@ -23,7 +23,8 @@ type builder struct {
 }
 
 func (b builder) goTool(ctx context.Context, args ...string) (string, error) {
-	return tool{env: []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + b.arch.name}}.run(ctx, "go", args...)
+	// An interrupted build leaves its temporary files, so they go where the rig cleans up.
+	return tool{env: []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + b.arch.name, "GOTMPDIR=" + filepath.Dir(b.root)}}.run(ctx, "go", args...)
 }
 
 // program builds a command of this module, which the guest finds at name.

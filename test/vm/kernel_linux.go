@@ -116,7 +116,7 @@ func (k kernel) download(ctx context.Context, work, mirror string) (release stri
 	}
 	apt := tool{dir: work, env: []string{"LC_ALL=C"}}
 	if _, err := apt.run(ctx, "apt-get", "-c", config, "--error-on=any", "update"); err != nil {
-		return "", err
+		return "", fmt.Errorf("%w\nif Debian has moved %s to its archive, fetch this kernel once with -mirror URL %s,512,8M", err, k.suite, k.name)
 	}
 	depends, err := apt.run(ctx, "apt-cache", "-c", config, "depends", "linux-image-"+k.flavour)
 	if err != nil {

@@ -25,23 +25,31 @@ import (
 var (
 	quick    = flag.Bool("quick", false, "run the subset of the machines and of the tests that CI runs")
 	packages = flag.String("packages", "", "test these `folders` of the module, with commas between, or none (default: the engine's and the store's)")
-	runOnly  = flag.String("run", "", "run only the tests that match this `pattern`")
+	runOnly  = flag.String("run", "", "run only the tests that match this `pattern`; each of the -packages must have one")
 	kills    = flag.Int("kills", 2, "kill each machine `n` times while a store commits")
 	seed     = flag.Uint64("seed", 0, "choose the moments of the kills by this `number` (default: a random one)")
-	program  = flag.String("exec", "", "in place of tests and kills, run this `command` of the module, as in 'cmd/aiobench doctor'")
 	drives   = flag.String("drives", "0", "the `speeds` of the drives /d0, /d1 and so on in bytes a second, as in 32M,16M; 0 is no limit")
 	parallel = flag.Int("parallel", 2, "run `n` machines at once")
 	timeout  = flag.Duration("timeout", time.Hour, "fail a machine that takes longer than this")
-	mirror   = flag.String("mirror", "", "fetch kernels from the Debian mirror at this `URL` (default: the one in apt's sources)")
+	mirror   = flag.String("mirror", os.Getenv("NVMEAIO_TEST_MIRROR"), "fetch kernels from the Debian mirror at this `URL` (default: $NVMEAIO_TEST_MIRROR, or the one in apt's sources)")
 	verbose  = flag.Bool("v", false, "show the consoles")
+
+	program []string // the words of -exec
 )
 
 func main() {
 	log.SetFlags(0)
 	flag.Usage = func() {
 		log.Print("usage: go run ./test/vm [flags] [KERNEL,SECTOR,MEMLOCK ...]")
+		log.Printf("The flags come first. The default machines are %s; for arm64, name 6.12-arm64,4096,8M.", strings.Join(allMachines, " "))
 		flag.PrintDefaults()
 	}
+	flag.Func("exec", "in place of tests and kills, run this `command` of the module, as in 'cmd/aiobench doctor'", func(s string) error {
+		if program = strings.Fields(s); len(program) == 0 {
+			return errors.New("the command is empty")
+		}
+		return nil
+	})
 	flag.Parse()
 	if err := run(); err != nil {
 		log.Fatal("vm: ", err)
@@ -57,13 +65,13 @@ func run() (err error) {
 		return err
 	}
 	suites := chooseSuites()
-	if len(suites) == 0 && *kills == 0 && *program == "" {
+	if len(suites) == 0 && *kills == 0 && len(program) == 0 {
 		return errors.New("no tests and no kills leave nothing to run")
 	}
 	if *seed == 0 {
 		*seed = uint64(rand.Uint32()) + 1
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	work, err := os.MkdirTemp("", "nvmeaio-vm")
 	if err != nil {
@@ -81,6 +89,9 @@ func run() (err error) {
 			var report bytes.Buffer
 			start := time.Now()
 			err := m.run(ctx, suites, rand.New(rand.NewPCG(*seed, uint64(i))), &report)
+			if ctx.Err() != nil {
+				return errors.New("interrupted")
+			}
 			verdict := "ok"
 			if err != nil {
 				fmt.Fprintln(&report, err)
@@ -139,8 +150,8 @@ func prepare(ctx context.Context, work string, machines []*machine, suites []sui
 		if err := b.program(ctx, "test/vm/internal/guest", job.Init); err != nil {
 			return err
 		}
-		if words := strings.Fields(*program); len(words) > 0 {
-			if err := b.program(ctx, words[0], programPath); err != nil {
+		if len(program) > 0 {
+			if err := b.program(ctx, program[0], programPath); err != nil {
 				return err
 			}
 		}
@@ -161,8 +172,8 @@ func (m *machine) run(ctx context.Context, suites []suite, random *rand.Rand, re
 	if err := m.format(ctx); err != nil {
 		return err
 	}
-	if words := strings.Fields(*program); len(words) > 0 {
-		return m.runProgram(ctx, words[1:], report)
+	if len(program) > 0 {
+		return m.runProgram(ctx, program[1:], report)
 	}
 	if len(suites) > 0 {
 		if err := m.runTests(ctx, suites, report); err != nil {

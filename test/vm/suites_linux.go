@@ -16,7 +16,7 @@ var (
 var allSuites = []suite{
 	{pkg: "internal/sysio"},
 	{pkg: "pinmem"},
-	{pkg: "aio", skip: "HungDevice|Gathering|ManyOpsOnAShallowQueue|CyclesLeakNothing"},
+	{pkg: "aio", skip: "HungDevice|Gathering|ManyOpsOnAShallowQueue"},
 	{pkg: "swap", skip: "AtEveryCall|SurvivesPowerLoss|CrashTest|OnSimulatedDisk|StripedStoreMatchesAModel|OneDamaged|" +
 		"ManySnapshotsOfOneLostPage|SmallCommitWritesLittle|EveryDriveIsKeptBusy|AddedDriveGets|StoreReusesSpace|FullStoreDeletes|" +
 		"NameTheirBottleneck|TimesOfCalls|PiecesInManyBatches|SweepVisitsEachElement|HalfASweep"},
@@ -37,7 +37,7 @@ var quickSuites = []suite{
 // chooseSuites returns the tests that the flags ask for.
 func chooseSuites() (suites []suite) {
 	switch {
-	case *program != "" || *packages == "none":
+	case len(program) > 0 || *packages == "none":
 	case *packages != "":
 		for pkg := range strings.SplitSeq(*packages, ",") {
 			suites = append(suites, suite{pkg: path.Clean(pkg)})

@@ -18,8 +18,7 @@ var backends = []string{"io_uring", "pool"}
 // A suite is a choice among the tests of one package, with patterns as for go test.
 type suite struct{ pkg, run, skip string }
 
-// step runs the suite on one backend. That is the default of every engine, and
-// of the tests that try both backends themselves, the other's half is left out.
+// step makes backend the default, and skips the subtests that are named after the other.
 func (s suite) step(backend, other string) job.Step {
 	skip := strings.TrimPrefix(s.skip+"|./^"+other+"$", "|")
 	return job.Step{
