@@ -38,7 +38,8 @@ func TestTimesSplitTheCalls(t *testing.T) {
 	first := m.step(o, grads, nil)
 	last := m.step(o, grads, nil) // without accumulated gradients, so the norm needs no sweep
 	took, got := time.Since(began), o.Times()
-	if got.SumOverRanks < 2*pause || got.DeviceCopies < copies || got.Total() > took || min(got.Arithmetic, got.Checksums, got.WriteWait, got.Other) <= 0 {
+	// The copies are a share of the workers' time, from which tiny tiles take an estimate for their checksums.
+	if got.SumOverRanks < 2*pause || got.DeviceCopies < copies*98/100 || got.Total() > took || min(got.Arithmetic, got.Checksums, got.WriteWait, got.Other) <= 0 {
 		t.Errorf("%+v in %v, with %v of copies", got, took, copies)
 	}
 	if duringStep != (optim.Stats{Steps: 1, Last: first}) || o.Stats() != (optim.Stats{Steps: 2, Last: last}) {

@@ -38,6 +38,7 @@ func (t modelRig) windowModel() (path string, tensors []swap.Tensor) {
 // evict drops the file from the page cache, from off on. It skips where that cannot be done.
 func (t modelRig) evict(path string, off int64) {
 	t.Helper()
+	testenv.SkipIfEmulated(t, "ignores madvise, so a mapping starts readahead")
 	f, err := os.Open(path)
 	t.check(err)
 	defer f.Close()

@@ -202,7 +202,7 @@ func (w *sweep) updateTile(t tile, self *worker) error {
 	}
 	if err == nil {
 		w.plan.sumTile(t, self)
-		self.endTile(w.plan.opts.Workers)
+		self.endTile()
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // Reading the clock around the checksums of a tiny tile would cost over 1% of its time.
-// So only one in sampleEvery is timed, and stands for those that follow it.
+// So only one in sampleEvery is timed, and the others are estimated from it.
 const (
 	tinyTile    = 32 << 10 // elements
 	sampleEvery = 32
@@ -18,34 +18,35 @@ type worker struct {
 	lists [][]byte // for the Tile
 	watch transfer.Stopwatch
 
-	tinyTiles      int
-	skip, isSample bool          // say how the checksums of the current tile are timed
-	beforeSample   time.Duration // the worker's time in checksums
+	tinyTiles           int
+	estimated, isSample bool          // say how the checksums of the current tile are counted
+	beforeSample        time.Duration // the worker's time in checksums
+	sample              time.Duration // what the last sample has added to that
 }
 
 func (w *worker) beginTile(t tile) {
-	if w.skip, w.isSample = false, false; t.end-t.begin >= tinyTile {
+	if w.estimated, w.isSample = false, false; t.end-t.begin >= tinyTile {
 		return
 	}
 	w.tinyTiles++
-	if w.isSample = w.tinyTiles%sampleEvery == 1; w.isSample {
-		w.watch.Stop() // settles the checksums of the tiles before it
-		w.watch.ExpectChecksums(0)
+	w.isSample = w.tinyTiles%sampleEvery == 1
+	if w.estimated = !w.isSample; w.isSample {
+		w.watch.Stop() // counts the checksums of the tiles before it
 		w.beforeSample = w.watch.Spent[transfer.Checksums]
 	}
-	w.skip = !w.isSample
 }
 
 func (w *worker) beginChecksums() {
-	if !w.skip {
+	if !w.estimated {
 		w.watch.Switch(transfer.Checksums)
 	}
 }
 
-func (w *worker) endTile(workers int) {
-	if w.isSample {
+func (w *worker) endTile() {
+	if w.estimated {
+		w.watch.AddUntimedChecksums(w.sample)
+	} else if w.isSample {
 		w.watch.Switch(transfer.Function)
-		took := (w.watch.Spent[transfer.Checksums] - w.beforeSample) * time.Duration(workers) // Spent has only its share
-		w.watch.ExpectChecksums((sampleEvery - 1) * took)
+		w.sample = w.watch.Spent[transfer.Checksums] - w.beforeSample
 	}
 }

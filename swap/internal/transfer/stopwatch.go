@@ -126,14 +126,14 @@ func (w *Stopwatch) switchTo(next Activity) {
 	if ended == Function {
 		checksums := min(d, w.untimedChecksums)
 		w.Count(Checksums, checksums)
-		d, w.untimedChecksums = d-checksums, w.untimedChecksums-checksums
+		d, w.untimedChecksums = d-checksums, 0
 	}
 	w.Count(ended, d)
 }
 
-// ExpectChecksums makes the next d of Function count as Checksums. It is for
-// checksums that are too short to be timed one by one.
-func (w *Stopwatch) ExpectChecksums(d time.Duration) { w.untimedChecksums = d }
+// AddUntimedChecksums moves d, a share as in Spent, from the current Function to
+// Checksums. It is for checksums that are too short to be timed one by one.
+func (w *Stopwatch) AddUntimedChecksums(d time.Duration) { w.untimedChecksums += d * w.goroutines }
 
 // Exclude takes d, which has passed, out of the current activity.
 func (w *Stopwatch) Exclude(d time.Duration) { w.since += d }
