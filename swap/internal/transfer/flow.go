@@ -301,9 +301,7 @@ func (f *flow) complete() {
 	}()
 	if w.settled != nil {
 		waited := f.watch.Wait(f.diskWait(), func() { <-w.settled })
-		checksums := min(waited, w.checksums) // they come last
-		f.watch.Count(Checksums, checksums)
-		f.watch.Count(f.diskWait(), waited-checksums)
+		f.watch.countAll(splitWait(waited, f.diskWait(), w.checksums))
 	} else {
 		f.settle(w, f.watch)
 	}

@@ -52,9 +52,7 @@ func (o *Overlap) Count(w *Stopwatch, wait Split, limited bool) {
 			wait[a], wait[BudgetWait] = wait[a]-avoidable, wait[BudgetWait]+avoidable
 		}
 	}
-	for a, d := range wait {
-		w.Count(Activity(a), d)
-	}
+	w.countAll(wait)
 }
 
 // avoidable returns the budget's part of a wait.

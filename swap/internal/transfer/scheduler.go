@@ -144,8 +144,7 @@ func (b *Batch) Await(w *Stopwatch) (waited Split, _ error) {
 	case <-b.done:
 	default:
 		d := w.Wait(ReadWait, func() { <-b.done })
-		checksums := min(d, b.checksums) // they come last
-		waited = Split{ReadWait: d - checksums, Checksums: checksums}
+		waited = splitWait(d, ReadWait, b.checksums)
 	}
 	return waited, b.err
 }

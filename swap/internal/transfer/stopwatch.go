@@ -82,9 +82,7 @@ func (t *Times) Measure(ctx context.Context, a Activity, do func()) {
 // like the time that they have counted. It returns the sum of both.
 func (t *Times) TopUp(counted Split, elapsed time.Duration) Split {
 	w := t.Stopwatch(context.Background(), 1)
-	for a, d := range counted.ScaledTo(max(elapsed-counted.Total(), 0)) {
-		w.Count(Activity(a), d)
-	}
+	w.countAll(counted.ScaledTo(max(elapsed-counted.Total(), 0)))
 	counted.Add(w.Spent)
 	return counted
 }
@@ -152,6 +150,21 @@ func (w *Stopwatch) Wait(a Activity, wait func()) time.Duration {
 	w.Switch(a)
 	wait()
 	return w.lap(Uncounted)
+}
+
+// splitWait divides a wait for another goroutine's transfer between the disk and
+// that goroutine's checksums, which come last.
+func splitWait(waited time.Duration, disk Activity, checksums time.Duration) (s Split) {
+	s[Checksums] = min(waited, checksums)
+	s[disk] = waited - s[Checksums]
+	return s
+}
+
+// countAll is Count for each part of s.
+func (w *Stopwatch) countAll(s Split) {
+	for a, d := range s {
+		w.Count(Activity(a), d)
+	}
 }
 
 // Count adds the goroutine's share of d to a.
