@@ -6,7 +6,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
-// Reading the clock around the checksums of a tiny tile would cost over 1% of its time.
+// Reading the clock around the checksums of a tiny tile would be a noticeable part of its time.
 // So only one in sampleEvery is timed, and the others are estimated from it.
 const (
 	tinyTile    = 32 << 10 // elements
