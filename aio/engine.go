@@ -46,7 +46,8 @@ type Engine struct {
 
 	spare    list[request]
 	staging  staging
-	inFlight int
+	inFlight int // requests in the lanes
+	inline   int // requests that callers run on their own threads
 
 	status Status
 	stats  Stats

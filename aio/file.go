@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/nvmeaio/nvmeaio/internal/sysio"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 )
 
 // A File is a file or a block device, open in one Engine. It is safe for
@@ -93,12 +94,14 @@ func (f *File) run(op *Op) (int, error) {
 	e.enter(op)
 	if r := e.cutInline(op); r != nil {
 		e.timeStart(r, op.submitted)
+		e.inline++
 		e.unlock()
 		r.begin()
 		r.transfer()
 		r.judge()
 		e.mu.Lock()
-		e.timeEnd(r, now())
+		e.inline--
+		e.timeEnd(r, timing.Now())
 		e.complete(r)
 	}
 	e.unlock()

@@ -1,5 +1,7 @@
 package aio
 
+import "github.com/nvmeaio/nvmeaio/internal/timing"
+
 // A driver is the part of a backend that talks to the kernel. Only wake and
 // interrupt may be called from outside its lane's goroutine.
 type driver interface {
@@ -66,7 +68,7 @@ func (l *lane) run() {
 	for {
 		e.mu.Lock()
 		l.asleep, l.patient = false, false
-		now := now()
+		now := timing.Now()
 		for _, r := range done {
 			e.timeEnd(r, now)
 			r.link.remove()

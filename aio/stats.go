@@ -29,8 +29,8 @@ type Stats struct {
 	Requests    int64 // kernel requests, repeats included
 	Submissions int64 // system calls that carried them
 	Retries     int64 // requests that resumed a short or interrupted one
-	InFlight    int   // the requests that the queues hold now
-	MaxInFlight int   // the most that they held at once
+	InFlight    int   // the requests under way now, also those that ReadAt and WriteAt run without a queue
+	MaxInFlight int   // the most requests that the queues held at once
 
 	BytesRead        int64
 	BytesWritten     int64
@@ -53,7 +53,7 @@ func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := e.stats
-	s.InFlight = e.inFlight
+	s.InFlight = e.inFlight + e.inline
 	s.Submissions = e.submissions.Load()
 	s.RegisteredBytes = e.registeredBytes.Load()
 	return s

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/nvmeaio/nvmeaio/internal/pinned"
+	"github.com/nvmeaio/nvmeaio/internal/timing"
 )
 
 // maxOffset leaves room to round any range up to a block.
@@ -84,7 +85,7 @@ func (e *Engine) prepareAll(ctx context.Context, ops []*Op) error {
 	}
 	cancelled := contextError(ctx)
 	var near *pinned.Lease
-	submitted := now()
+	submitted := timing.Now()
 	for _, op := range ops {
 		op.submitted = submitted
 		err := cancelled

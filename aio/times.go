@@ -3,8 +3,6 @@ package aio
 import (
 	"math/bits"
 	"time"
-
-	"github.com/nvmeaio/nvmeaio/internal/timing"
 )
 
 // Times says how long the kernel requests of an engine have taken since it was
@@ -54,14 +52,6 @@ func (e *Engine) Times() Times {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.times
-}
-
-// now returns the time for the figures in Times, or 0 if they are not kept.
-func now() time.Duration {
-	if timing.Disabled.Load() {
-		return 0
-	}
-	return timing.Now()
 }
 
 // timeStart notes that an attempt of r goes to the kernel. Like timeEnd, it needs the engine's mutex.

@@ -2,6 +2,7 @@ package aio
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -58,6 +59,20 @@ func TestTimesTellTheQueueFromTheKernel(t *testing.T) {
 		after := e.Times()
 		if after.Write.Count() != 1 || after.Write.Seconds <= 0 || after.Read != times.Read || after.Queue.Seconds != times.Queue.Seconds {
 			t.Errorf("after a write: %+v", after)
+		}
+	})
+}
+
+func TestDepthIncludesRequestsOnTheCallersThread(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		var e *Engine
+		var inFlight []int
+		e = t.engine(Config{}, hooks{before: func(*request) { inFlight = append(inFlight, e.Stats().InFlight) }})
+		data := testenv.Pinned(t, 64<<10)
+		_, err := t.file(e, make([]byte, len(data))).ReadAt(data, 0)
+		t.check(err)
+		if after := e.Stats(); !slices.Equal(inFlight, []int{1}) || after.InFlight != 0 || after.MaxInFlight != 0 {
+			t.Errorf("%v in flight, and then %+v", inFlight, after)
 		}
 	})
 }

@@ -36,7 +36,7 @@ func NewEngineCollector(e Engine, name string) prometheus.Collector {
 	c.addCount("written_bytes_total", "Bytes that ops have written.", func(s snapshot) int64 { return s.BytesWritten })
 	c.addCount("staged_bytes_total", "Bytes that were copied through staging memory.", func(s snapshot) int64 { return s.StagedBytes })
 	c.addCount("staging_bytes", "Staging memory that is allocated.", func(s snapshot) int64 { return s.StagingAllocated })
-	c.addCount("requests_in_flight", "Requests that the queues hold now.", func(s snapshot) int64 { return int64(s.InFlight) })
+	c.addCount("requests_in_flight", "Kernel requests that are under way now.", func(s snapshot) int64 { return int64(s.InFlight) })
 
 	latency := c.describe("request_duration_seconds", "Time from when a request goes to the kernel until the engine sees it end.", "direction")
 	queue := c.describe("queue_duration_seconds", "Time from Submit until a request goes to the kernel.")

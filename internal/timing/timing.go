@@ -13,9 +13,14 @@ var Disabled atomic.Bool
 
 var start = time.Now()
 
-// Now returns the time since the program started. It reads only the monotonic
-// clock, so it costs half as much as time.Now.
-func Now() time.Duration { return time.Since(start) }
+// Now returns the time since the program started, or 0 if Disabled is set. It reads
+// only the monotonic clock, so it costs half as much as time.Now.
+func Now() time.Duration {
+	if Disabled.Load() {
+		return 0
+	}
+	return time.Since(start)
+}
 
 // Busy measures for how long at least one of several overlapping jobs runs. The
 // zero Busy is ready, and safe for concurrent use.
