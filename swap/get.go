@@ -61,7 +61,7 @@ func (s *Store) GetAsync(ctx context.Context, tensors []Tensor) *Pending {
 	}
 	tensors = slices.Clone(tensors)
 	go func() {
-		err := g.read(ctx, s.transfers.InBackground(), tensors)
+		err := g.read(ctx, s.transfers.InBackground(&p.background.Times), tensors)
 		s.async.slots.Release(1)
 		g.end()
 		p.finish(s.wrap("get", err))

@@ -26,8 +26,8 @@ type Pending struct {
 	err   error
 	calls *asyncCalls // only for a put, whose failure must not go unseen
 
-	times    *transfer.Times // gets the time of Wait, as this activity
-	activity transfer.Activity
+	times      *transfer.Times      // gets the time of Wait
+	background *transfer.Background // gets the time of the call itself
 }
 
 // Done returns a channel that is closed when the call has ended.
@@ -58,28 +58,30 @@ type asyncCalls struct {
 	slots *semaphore.Weighted
 	times *transfer.Times
 
+	reads, writes transfer.Background
+
 	mu     sync.Mutex
 	puts   map[*Pending]struct{} // running, or failed and not yet reported
 	latest map[string]*Pending   // the last running put of each name
 }
 
 func (a *asyncCalls) init(times *transfer.Times) {
-	a.times = times
+	a.times, a.reads.Disk, a.writes.Disk = times, transfer.ReadWait, transfer.WriteWait
 	a.slots, a.puts, a.latest = semaphore.NewWeighted(maxAsync), make(map[*Pending]struct{}), make(map[string]*Pending)
 }
 
 func (a *asyncCalls) newPut() *Pending {
-	return &Pending{done: make(chan struct{}), calls: a, times: a.times, activity: transfer.WriteWait}
+	return &Pending{done: make(chan struct{}), calls: a, times: a.times, background: &a.writes}
 }
 
 func (a *asyncCalls) newGet() *Pending {
-	return &Pending{done: make(chan struct{}), times: a.times, activity: transfer.ReadWait}
+	return &Pending{done: make(chan struct{}), times: a.times, background: &a.reads}
 }
 
 // takeSlot waits until the call of p may run.
 func (a *asyncCalls) takeSlot(ctx context.Context, p *Pending) (err error) {
 	if ctx.Err() != nil || !a.slots.TryAcquire(1) {
-		a.times.Measure(ctx, p.activity, func() { err = a.slots.Acquire(ctx, 1) })
+		p.background.Await(ctx, a.times, func() { err = a.slots.Acquire(ctx, 1) })
 	}
 	return err
 }
@@ -157,21 +159,20 @@ func (a *asyncCalls) awaitPutsOf(ctx context.Context, names []string) error {
 // isPutting reports whether an asynchronous put of name is running.
 func (a *asyncCalls) isPutting(name string) bool { return len(a.enqueue([]string{name}, nil)) > 0 }
 
-// awaitAll adds its wait to times, which is nil in the background.
+// awaitAll adds its wait to times, which may be nil.
 func awaitAll(ctx context.Context, times *transfer.Times, calls ...*Pending) error {
-	watch := times.Stopwatch(ctx, 1)
-	defer watch.Stop()
 	for _, p := range calls {
 		select {
 		case <-p.done:
 			continue
 		default:
-			watch.Switch(p.activity)
 		}
-		select {
-		case <-p.done:
-		case <-ctx.Done():
-		}
+		p.background.Await(ctx, times, func() {
+			select {
+			case <-p.done:
+			case <-ctx.Done():
+			}
+		})
 	}
 	return ctx.Err()
 }

@@ -202,7 +202,7 @@ func (s *Store) startPut(ctx context.Context, u *update, p *Pending, turns *sema
 			_ = turns.Acquire(context.Background(), 1)
 			defer turns.Release(1)
 		}
-		err := s.write(ctx, s.transfers.InBackground(), u, earlier)
+		err := s.write(ctx, s.transfers.InBackground(&p.background.Times), u, earlier)
 		// Also after a failure, or a later put could pass an earlier one.
 		_ = awaitAll(context.Background(), nil, earlier...)
 		u.leases.Release()

@@ -212,7 +212,7 @@ func (w *sweep) writeBack(l *load) {
 	chunks := l.finishScales()
 	if l.afterWrite = w.plan.claim != nil && w.beginWriting(l); l.afterWrite {
 		written := w.tiles.overlap.Begin()
-		w.fail(w.plan.store.transfers.InBackground().Write(w.ctx, w.plan.writes(l, chunks)))
+		w.fail(w.plan.store.transfers.InBackground(nil).Write(w.ctx, w.plan.writes(l, chunks)))
 		written()
 	}
 	w.ring.giveBack(l)

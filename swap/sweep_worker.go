@@ -1,15 +1,17 @@
 package swap
 
 import (
+	"math/bits"
 	"time"
 
 	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // Reading the clock around the checksums of a tiny tile would be a noticeable part of its time.
-// So only one in sampleEvery is timed, and the others are estimated from it.
+// So of the tiles of similar length only one in sampleEvery is timed, and the others are estimated from it.
 const (
-	tinyTile    = 32 << 10 // elements
+	tinyBits    = 15
+	tinyTile    = 1 << tinyBits // elements
 	sampleEvery = 32
 )
 
@@ -18,19 +20,26 @@ type worker struct {
 	lists [][]byte // for the Tile
 	watch transfer.Stopwatch
 
-	tinyTiles           int
-	estimated, isSample bool          // say how the checksums of the current tile are counted
-	beforeSample        time.Duration // the worker's time in checksums
-	sample              time.Duration // what the last sample has added to that
+	samples      [tinyBits + 1]sample // one for each power of two in a tile's length
+	sample       *sample              // of the current tile; nil unless that is tiny
+	estimated    bool                 // the checksums of the current tile are not timed
+	beforeSample time.Duration        // the worker's time in checksums
+}
+
+// A sample stands for the tiny tiles of similar length.
+type sample struct {
+	tiles     int           // so far
+	checksums time.Duration // of the last one that was timed
 }
 
 func (w *worker) beginTile(t tile) {
-	if w.estimated, w.isSample = false, false; t.end-t.begin >= tinyTile {
+	length := t.end - t.begin
+	if w.sample, w.estimated = nil, false; length >= tinyTile {
 		return
 	}
-	w.tinyTiles++
-	w.isSample = w.tinyTiles%sampleEvery == 1
-	if w.estimated = !w.isSample; w.isSample {
+	w.sample = &w.samples[bits.Len64(uint64(length))]
+	w.sample.tiles++
+	if w.estimated = w.sample.tiles%sampleEvery != 1; !w.estimated {
 		w.watch.Stop() // counts the checksums of the tiles before it
 		w.beforeSample = w.watch.Spent[transfer.Checksums]
 	}
@@ -44,9 +53,9 @@ func (w *worker) beginChecksums() {
 
 func (w *worker) endTile() {
 	if w.estimated {
-		w.watch.AddUntimedChecksums(w.sample)
-	} else if w.isSample {
+		w.watch.AddUntimedChecksums(w.sample.checksums)
+	} else if w.sample != nil {
 		w.watch.Switch(transfer.Function)
-		w.sample = w.watch.Spent[transfer.Checksums] - w.beforeSample
+		w.sample.checksums = w.watch.Spent[transfer.Checksums] - w.beforeSample
 	}
 }

@@ -10,8 +10,8 @@ import (
 //
 // No moment of a call is counted twice, and work in the background counts only
 // while a caller waits for it. A sweep's time is divided as its workers have spent
-// theirs. So for one caller the sum is the time of its calls, less their bookkeeping,
-// the growing of files and the pinning of memory.
+// theirs, and a wait for asynchronous calls as those have. So for one caller the sum is the
+// time of its calls, less their bookkeeping, the growing of files and the pinning of memory.
 type Times struct {
 	// ReadWait and WriteWait were spent waiting for the drives.
 	ReadWait, WriteWait time.Duration

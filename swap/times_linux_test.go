@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"runtime/trace"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,7 @@ import (
 	"github.com/nvmeaio/nvmeaio/aio"
 	"github.com/nvmeaio/nvmeaio/internal/testenv"
 	"github.com/nvmeaio/nvmeaio/swap/internal/format"
+	"github.com/nvmeaio/nvmeaio/swap/internal/transfer"
 )
 
 // In a bubble only sleeping takes time, so these tests have exact figures. The drive
@@ -111,6 +113,40 @@ func TestTimesOfCalls(t *testing.T) {
 		got, _ := timesOf(t, 1, func(d *timedDrives) { noError(d.tb, c.work(d)) })
 		if !near(got.ReadWait, c.want.ReadWait) || !near(got.WriteWait, c.want.WriteWait) || got.Function != c.want.Function || !near(got.total(), c.want.total()) {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestSlowCopiesInTheBackgroundAreNotTheDrives(t *testing.T) {
+	onDevice := func(d *timedDrives) Tensor {
+		slow := &testenv.Device{Data: d.tensors[0].Data, Before: func([]byte, int64) error { time.Sleep(time.Second); return nil }}
+		return Tensor{Info: d.tensors[0].Info, Device: slow}
+	}
+	for name, work := range map[string]func(d *timedDrives) error{
+		"GetAsync": func(d *timedDrives) error { return d.store.GetAsync(d.tb.Context(), []Tensor{onDevice(d)}).Wait() },
+		"PutAsync": func(d *timedDrives) error { return d.store.PutAsync(d.tb.Context(), onDevice(d)).Wait() },
+		"Stat behind PutAsync": func(d *timedDrives) error {
+			d.store.PutAsync(d.tb.Context(), onDevice(d))
+			_, err := d.store.Stat("0")
+			return err
+		},
+		"room in a WriteBehind": func(d *timedDrives) error {
+			w := d.store.WriteBehind(d.tb.Context(), 1<<20)
+			return errors.Join(w.Put(onDevice(d)), w.Put(onDevice(d)), w.Close())
+		},
+		"room among the asynchronous calls": func(d *timedDrives) error {
+			var last *Pending
+			for range maxAsync + 1 {
+				small := onDevice(d)
+				small.Shape, small.Device.(*testenv.Device).Data = []int64{1}, []byte{1}
+				last = d.store.PutAsync(d.tb.Context(), small)
+			}
+			return last.Wait()
+		},
+	} {
+		got, took := timesOf(t, 1, func(d *timedDrives) { noError(d.tb, work(d)) })
+		if took < time.Second || got.Function < took*98/100 || got.Function == took || !near(got.total(), took) {
+			t.Errorf("%s: %+v in %v", name, got, took)
 		}
 	}
 }
@@ -355,5 +391,29 @@ func TestSlowFunctionOnTinyTiles(t *testing.T) {
 	}))
 	if took := time.Since(began); got.Function < tiles/10*pause/2 || got.Checksums <= 0 || got.total() > took {
 		t.Errorf("%+v in %v", got, took)
+	}
+}
+
+// Weights and biases alternate in a model, so a fixed stride would sample only one of the two.
+func TestSampledChecksumsDoNotDependOnTheOrder(t *testing.T) {
+	const pairs, function = 4 * sampleEvery, time.Millisecond
+	for _, lengths := range [][]int64{{tinyTile - 1, 128}, {128, tinyTile - 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			w := worker{watch: new(transfer.Times).Stopwatch(t.Context(), 1)}
+			var want transfer.Split
+			for _, length := range slices.Repeat(lengths, pairs) {
+				w.beginTile(tile{end: length})
+				w.beginChecksums()
+				time.Sleep(time.Duration(length))
+				w.watch.Switch(transfer.Function)
+				time.Sleep(function)
+				w.endTile()
+				want.Add(transfer.Split{transfer.Checksums: time.Duration(length), transfer.Function: function})
+			}
+			w.watch.Stop()
+			if got := w.watch.Spent; got[transfer.Checksums] != want[transfer.Checksums] || got[transfer.Function] != want[transfer.Function] {
+				t.Errorf("tiles of %v: got %v, want %v", lengths, got, want)
+			}
+		})
 	}
 }

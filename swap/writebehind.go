@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -294,7 +295,8 @@ func (w *WriteBehind) charge(size int64) error {
 // awaitRoom runs a wait for the memory of earlier puts, and counts its time.
 func (w *WriteBehind) awaitRoom(wait func()) {
 	watch := w.store.times.Stopwatch(w.ctx, 1)
-	w.overlap.Count(&watch, transfer.Split{transfer.WriteWait: watch.Wait(transfer.BudgetWait, wait)}, true)
+	waited := w.store.async.writes.Explain(func() time.Duration { return watch.Wait(transfer.BudgetWait, wait) })
+	w.overlap.Count(&watch, waited, true)
 }
 
 func (w *WriteBehind) refund(size int64) { w.budget.Refund(w.cost(size)) }

@@ -24,7 +24,7 @@ import (
 type Scheduler struct {
 	vol     *volume.Volume
 	account *account
-	times   *Times // nil in the background
+	times   *Times // may be nil in the background
 	cores   int    // that work on the checksums of one call
 }
 
@@ -36,9 +36,9 @@ func New(vol *volume.Volume, engine *aio.Engine, scratch int64, times *Times) *S
 }
 
 // InBackground returns the same scheduler for a goroutine that is no caller of the
-// store, and whose time is therefore not counted.
-func (s *Scheduler) InBackground() *Scheduler {
-	return &Scheduler{vol: s.vol, account: s.account, cores: s.cores}
+// store. Its time goes to times, which may be nil.
+func (s *Scheduler) InBackground(times *Times) *Scheduler {
+	return &Scheduler{vol: s.vol, account: s.account, times: times, cores: s.cores}
 }
 
 // Times returns where the time of its callers is counted.
@@ -156,7 +156,7 @@ func (b *Batch) Await(w *Stopwatch) (waited Split, _ error) {
 // If after is set, the checksums wait for that batch. Batches end in bursts, and
 // all their checksums at once can keep their consumer from the CPU.
 func (s *Scheduler) StartRead(ctx context.Context, jobs []Job, after *Batch, ended func()) *Batch {
-	b, f := &Batch{done: make(chan struct{})}, s.InBackground().newFlow(ctx, false, FlowScratch)
+	b, f := &Batch{done: make(chan struct{})}, s.InBackground(nil).newFlow(ctx, false, FlowScratch)
 	queue := func() {
 		for _, j := range jobs {
 			f.add(j)
