@@ -28,27 +28,36 @@ func (t *offloaded) spent() (s split) {
 	return s
 }
 
-// timeStep begins a step. The function that it returns adds that step to t.split.
+// timeStep begins a step. The function that it returns adds that step to t.split and stepTime.
 func (t *offloaded) timeStep() (end func()) {
 	before, began := t.spent(), time.Now()
 	return func() {
-		after, s := t.spent(), &t.split
-		s.total += time.Since(began)
-		s.disk += after.disk - before.disk
-		s.budget += after.budget - before.budget
-		s.arithmetic += after.arithmetic - before.arithmetic
-		s.checksums += after.checksums - before.checksums
-		s.commits += after.commits - before.commits
+		step := t.spent()
+		step.add(before, -1)
+		step.total = time.Since(began)
+		t.split.add(step, 1)
+		for _, p := range step.parts() {
+			stepTime.WithLabelValues(p.name).Add(p.time.Seconds())
+		}
 	}
 }
 
-// String gives each part's share, and names the largest.
-func (s split) String() string {
-	type part struct {
-		name, verdict string
-		time          time.Duration
-	}
-	parts := []part{
+func (s *split) add(other split, sign time.Duration) {
+	s.total += sign * other.total
+	s.disk += sign * other.disk
+	s.budget += sign * other.budget
+	s.arithmetic += sign * other.arithmetic
+	s.checksums += sign * other.checksums
+	s.commits += sign * other.commits
+}
+
+type part struct {
+	name, verdict string
+	time          time.Duration
+}
+
+func (s split) parts() []part {
+	return []part{
 		{"disk", "the disk", s.disk},
 		{"budget", "the budget, so raise --budget", s.budget},
 		{"arithmetic", "the arithmetic", s.arithmetic},
@@ -56,6 +65,11 @@ func (s split) String() string {
 		{"commits", "the commits", s.commits},
 		{"other", "other work, such as growing the file", max(s.total-s.disk-s.budget-s.arithmetic-s.checksums-s.commits, 0)},
 	}
+}
+
+// String gives each part's share, and names the largest.
+func (s split) String() string {
+	parts := s.parts()
 	var shares []string
 	for _, p := range parts {
 		shares = append(shares, fmt.Sprintf("%s %.0f%%", p.name, 100*p.time.Seconds()/s.total.Seconds()))

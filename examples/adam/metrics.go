@@ -16,6 +16,12 @@ import (
 	"github.com/nvmeaio/nvmeaio/metrics"
 )
 
+// The library cannot see the forward and backward passes, so a trainer adds a metric for its whole step.
+var stepTime = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "adam_step_time_seconds_total",
+	Help: "Time of the training steps, with the forward and backward passes.",
+}, []string{"activity"})
+
 // parseAddress takes PORT or HOST:PORT. Without a host it is on loopback,
 // because whoever can reach the port can read the metrics.
 func parseAddress(s string) (string, error) {
@@ -52,7 +58,7 @@ func serveMetrics(address string, registry *prometheus.Registry) (stop func(), _
 }
 
 func (t *offloaded) register(registry *prometheus.Registry) {
-	registry.MustRegister(metrics.NewStoreCollector(t.store, "state"), metrics.NewOptimizerCollector(t.opt, "adam"))
+	registry.MustRegister(stepTime, metrics.NewStoreCollector(t.store, "state"), metrics.NewOptimizerCollector(t.opt, "adam"))
 	if t.passes != t.store {
 		registry.MustRegister(metrics.NewStoreCollector(t.passes, "passes"))
 	}

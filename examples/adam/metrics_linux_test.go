@@ -90,6 +90,21 @@ func TestMetricsAreServedOnLoopback(t *testing.T) {
 			t.Errorf("%s is missing or zero in:\n%s", name, page)
 		}
 	}
+	// The library does not see the forward and backward passes, so only this metric has them.
+	seconds := func(series string) float64 {
+		m := regexp.MustCompile(`(?m)^` + series + ` (.*)$`).FindSubmatch(page)
+		if m == nil {
+			t.Fatalf("%s is missing in:\n%s", series, page)
+		}
+		value, err := strconv.ParseFloat(string(m[1]), 64)
+		must(t, err)
+		return value
+	}
+	for _, p := range (split{}).parts() {
+		if got := seconds(`adam_step_time_seconds_total\{activity="` + p.name + `"\}`); got <= 0 && (p.name == "arithmetic" || p.name == "commits") {
+			t.Errorf("%s has %v seconds", p.name, got)
+		}
+	}
 
 	refuse(t, dir, "--store other --metrics "+port, "address already in use")
 	if _, err := os.Stat(dir + "/other"); err == nil {
