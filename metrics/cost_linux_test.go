@@ -34,11 +34,14 @@ func BenchmarkAccounting(b *testing.B) {
 		{"get-large", onStore(4, large, get)},
 		{"put-small", onStore(1, small, put)},
 		{"put-large", onStore(4, large, put)},
+		{"get-async-small", onStore(1, small, getAsync)},
+		{"write-behind-small", onStore(256, small, writeBehind)},
 		{"prefetch-small", onStore(1024, small, prefetch)},
 		{"sweep-small", onStore(1024, small, sweep(swap.SweepOptions{}))},
 		{"sweep-small-tiles", onStore(1024, small, sweep(swap.SweepOptions{Workers: 2, TileSize: 512 << 10}))},
 		{"step-small", onStore(256, small, step)},
 		{"step-large", onStore(2, large, step)},
+		{"step-large-device", onStore(2, large, stepFromDevice)},
 	} {
 		b.Run(c.name, func(b *testing.B) { compare(b, c.prepare(b)) })
 	}
@@ -129,6 +132,20 @@ func put(w workload) func() error {
 	return func() error { return w.store.Put(w.Context(), w.tensors...) }
 }
 
+func getAsync(w workload) func() error {
+	return func() error { return w.store.GetAsync(w.Context(), w.tensors).Wait() }
+}
+
+func writeBehind(w workload) func() error {
+	return func() (failed error) {
+		behind := w.store.WriteBehind(w.Context(), 1<<20)
+		for _, t := range w.tensors {
+			failed = errors.Join(failed, behind.Put(t))
+		}
+		return errors.Join(failed, behind.Close())
+	}
+}
+
 func prefetch(w workload) func() error {
 	return func() (failed error) {
 		for _, err := range w.store.Prefetch(w.Context(), w.names, 1<<20) {
@@ -155,4 +172,12 @@ func step(w workload) func() error {
 		_, err := o.Step(w.Context(), w.tensors, nil)
 		return err
 	}
+}
+
+// stepFromDevice has its gradients behind a copy hook.
+func stepFromDevice(w workload) func() error {
+	for i, t := range w.tensors {
+		w.tensors[i] = swap.Tensor{Info: t.Info, Device: &testenv.Device{Data: t.Data}}
+	}
+	return step(w)
 }
