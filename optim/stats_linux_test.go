@@ -69,7 +69,7 @@ func TestSlowCopyIsNeitherArithmeticNorCountedTwice(t *testing.T) {
 		}}
 		began := time.Now()
 		m.step(o, grads, nil)
-		if took, got := time.Since(began), o.Times(); got.Total() > took || got.DeviceCopies < got.Arithmetic || got.DeviceCopies < 100*time.Millisecond {
+		if took, got := time.Since(began), o.Times(); got.Total() > took || got.DeviceCopies < got.Arithmetic || got.DeviceCopies < 200*time.Millisecond {
 			t.Errorf("%d workers: %+v in %v", workers, got, took)
 		}
 	}

@@ -231,7 +231,7 @@ func TestPipelinesNameTheirBottleneck(t *testing.T) {
 		if off(got.ReadWait+got.WriteWait, c.disk) || off(got.BudgetWait, c.budget) || off(got.Function, c.function) {
 			t.Errorf("%s: %+v in %v", name, got, took)
 		}
-		if strings.HasPrefix(name, "sweep") && !near(got.total(), took) {
+		if strings.HasPrefix(name, "sweep") && got.total() != took {
 			t.Errorf("%s: the parts add up to %v of %v", name, got.total(), took)
 		}
 	}

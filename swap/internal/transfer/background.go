@@ -22,7 +22,7 @@ func (b *Background) Explain(wait func() time.Duration) Split {
 		meanwhile[a] -= before[a]
 	}
 	parts := meanwhile.ScaledTo(waited)
-	parts[b.Disk] = max(waited-(parts.Total()-parts[b.Disk]), 0)
+	parts[b.Disk] += waited - parts.Total()
 	return parts
 }
 

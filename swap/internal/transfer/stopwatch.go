@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"runtime/trace"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -48,12 +49,17 @@ func (s Split) Total() (sum time.Duration) {
 	return sum
 }
 
-// ScaledTo divides total in the proportions of s.
+// ScaledTo divides total in the proportions of s. Unless s is empty, the parts add up
+// exactly, because the first one gets what rounding leaves over.
 func (s Split) ScaledTo(total time.Duration) Split {
-	sum := s.Total()
-	for a, d := range s {
-		s[a] = time.Duration(float64(total) * float64(d) / float64(max(sum, 1)))
+	first, sum := slices.IndexFunc(s[:], func(d time.Duration) bool { return d != 0 }), s.Total()
+	if first < 0 {
+		return s
 	}
+	for a, d := range s {
+		s[a] = time.Duration(float64(total) * float64(d) / float64(sum))
+	}
+	s[first] += total - s.Total()
 	return s
 }
 
