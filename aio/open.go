@@ -200,7 +200,8 @@ func (f *File) chooseMode(info sysio.FileInfo, flag int) error {
 	}
 	// The edges of a write go through the page cache, so the unit has to cover
 	// all that the cache writes back in one piece.
-	align := max(minAlign, os.Getpagesize(), info.OffsetAlign, info.MemoryAlign)
+	leastAlign := max(minAlign, os.Getpagesize())
+	align := max(leastAlign, info.OffsetAlign, info.MemoryAlign)
 	if info.BlockSize <= maxAlign && bits.OnesCount(uint(info.BlockSize)) == 1 {
 		align = max(align, info.BlockSize)
 	}
@@ -212,7 +213,7 @@ func (f *File) chooseMode(info sysio.FileInfo, flag int) error {
 		refusal = errors.New(info.NoDirect)
 	case align > maxAlign || bits.OnesCount(uint(align)) != 1 || info.MemoryAlign > os.Getpagesize():
 		refusal = fmt.Errorf("the file needs an unusual alignment of %d bytes", align)
-		align = max(minAlign, os.Getpagesize())
+		align = leastAlign
 	case f.borrowed && flag&sysio.Direct == 0:
 		refusal = errors.New("the file is open without O_DIRECT and cannot be opened again")
 	case !f.borrowed:

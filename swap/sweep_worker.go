@@ -22,7 +22,6 @@ type worker struct {
 
 	samples      [tinyBits + 1]sample // one for each power of two in a tile's length
 	sample       *sample              // of the current tile; nil unless that is tiny
-	estimated    bool                 // the checksums of the current tile are not timed
 	beforeSample time.Duration        // the worker's time in checksums
 }
 
@@ -32,27 +31,29 @@ type sample struct {
 	checksums time.Duration // of the last one that was timed
 }
 
+// estimated reports whether the checksums of the current tile are not timed.
+func (w *worker) estimated() bool { return w.sample != nil && w.sample.tiles%sampleEvery != 1 }
+
 func (w *worker) beginTile(t tile) {
 	length := t.end - t.begin
-	if w.sample, w.estimated = nil, false; length >= tinyTile {
+	if w.sample = nil; length >= tinyTile {
 		return
 	}
 	w.sample = &w.samples[bits.Len64(uint64(length))]
-	w.sample.tiles++
-	if w.estimated = w.sample.tiles%sampleEvery != 1; !w.estimated {
+	if w.sample.tiles++; !w.estimated() {
 		w.watch.Stop() // counts the checksums of the tiles before it
 		w.beforeSample = w.watch.Spent[transfer.Checksums]
 	}
 }
 
 func (w *worker) beginChecksums() {
-	if !w.estimated {
+	if !w.estimated() {
 		w.watch.Switch(transfer.Checksums)
 	}
 }
 
 func (w *worker) endTile() {
-	if w.estimated {
+	if w.estimated() {
 		w.watch.AddUntimedChecksums(w.sample.checksums)
 	} else if w.sample != nil {
 		w.watch.Switch(transfer.Function)

@@ -91,17 +91,13 @@ func TestMetricsAreServedOnLoopback(t *testing.T) {
 		}
 	}
 	// The library does not see the forward and backward passes, so only this metric has them.
-	seconds := func(series string) float64 {
-		m := regexp.MustCompile(`(?m)^` + series + ` (.*)$`).FindSubmatch(page)
-		if m == nil {
-			t.Fatalf("%s is missing in:\n%s", series, page)
-		}
-		value, err := strconv.ParseFloat(string(m[1]), 64)
-		must(t, err)
-		return value
-	}
 	for _, p := range (split{}).parts() {
-		if got := seconds(`adam_step_time_seconds_total\{activity="` + p.name + `"\}`); got <= 0 && (p.name == "arithmetic" || p.name == "commits") {
+		m := regexp.MustCompile(`(?m)^adam_step_time_seconds_total\{activity="` + p.name + `"\} (.*)$`).FindSubmatch(page)
+		if m == nil {
+			t.Fatalf("the time of %s is missing in:\n%s", p.name, page)
+		}
+		got, err := strconv.ParseFloat(string(m[1]), 64)
+		if must(t, err); got <= 0 && (p.name == "arithmetic" || p.name == "commits") {
 			t.Errorf("%s has %v seconds", p.name, got)
 		}
 	}
